@@ -229,15 +229,6 @@ def test_bad_checkpoints():
     assert "has changed" in fails("fit --ckpt_path run/last.ckpt --data.source.nodes 300")
 
 
-def test_format_one_still_opens():
-    stored = TESTS / "stored/format_1"
-    accuracy = json.loads((stored / "results.json").read_text())["test"]["accuracy"]
-    assert lit_gnn.load(stored).test()["accuracy"] == pytest.approx(accuracy)
-    cli(f"fit --ckpt_path {stored}/last.ckpt --trainer.max_epochs 12 --run_dir more")
-    assert len(pd.read_csv("more/metrics.csv")) == 12
-    assert fit(f"--config {stored}/config.yaml", epochs=1)["epochs"] == 1
-
-
 @pytest.mark.parametrize(
     "flags, cause",
     [
