@@ -11,8 +11,8 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from test_report import fit as fit_tables
 
+from lit_gnn.baselines.labels import DECAYS, MOST_STEPS, SHRINKAGES
 from lit_gnn.reports import report
-from lit_gnn.reports.label_baselines import DECAYS, MOST_STEPS, SHRINKAGES
 
 
 @pytest.fixture

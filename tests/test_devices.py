@@ -16,7 +16,8 @@ import yaml
 from kit import NODES, TASKS, TESTS, cli, fails, fit, predict, prepared, process, same_weights, write_tables
 from test_cli import callback
 
-from lit_gnn.data import Tables, cache, memory
+from lit_gnn.data import Tables
+from lit_gnn.data.loading import cache, memory
 
 ENVIRONMENT = {"PYTHONPATH": str(TESTS)}
 TWO = "--trainer.devices 2 --trainer.accelerator cpu"

@@ -8,8 +8,8 @@ from torch_geometric import nn as pyg
 from torch_geometric.utils import scatter, softmax
 
 from lit_gnn.block import Block
-from lit_gnn.data.blocks import View, receptive_field, sample_rows
 from lit_gnn.data.edges import adjacency
+from lit_gnn.data.loading.neighbours import View, receptive_field, sample_rows
 from lit_gnn.nn import DeepResidual, Propagation, Stack, encoders, layers
 from lit_gnn.nn.attention import attend
 from lit_gnn.nn.dense import Dropout, mlp

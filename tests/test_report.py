@@ -13,10 +13,11 @@ import pandas as pd
 import pytest
 import torch
 
+from lit_gnn.baselines import labels as label_baselines
+from lit_gnn.baselines.contenders import Contender
 from lit_gnn.cli import main
 from lit_gnn.objectives import Regression
-from lit_gnn.reports import label_baselines, plots, report
-from lit_gnn.reports.contenders import Contender
+from lit_gnn.reports import plots, report
 from lit_gnn.reports.interval import bootstrap
 from lit_gnn.schema import Target
 

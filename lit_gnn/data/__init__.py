@@ -3,8 +3,8 @@ from lit_gnn.data.modules.edge import EdgeData
 from lit_gnn.data.modules.graph import GraphData
 from lit_gnn.data.modules.link import LinkData
 from lit_gnn.data.modules.node import NodeData
+from lit_gnn.data.problems.splits import Split
 from lit_gnn.data.sources import TU, Example, FromPyG, IsomorphicPairs, Planetoid, Source, Tables
-from lit_gnn.data.splits import Split
 
 __all__ = [
     "BaseData",

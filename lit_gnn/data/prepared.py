@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_gnn.data.edges import Edges, edge_codes
 from lit_gnn.data.keys import Texts
-from lit_gnn.data.splits import Parts
+from lit_gnn.data.problems.splits import Parts
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse
 

@@ -11,8 +11,8 @@ from captum.attr import IntegratedGradients
 from torch import Tensor
 
 from lit_gnn.data import BaseData, GraphData, NodeData, encoding
-from lit_gnn.data.batches import Examples
-from lit_gnn.data.blocks import View, receptive_field
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View, receptive_field
 from lit_gnn.objectives import Binary, Classification, Multiclass
 from lit_gnn.schema import Batch, Inputs
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse, as_matrix

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from lit_gnn.callbacks.predictions import name_labels
-from lit_gnn.data.targets import labelled
+from lit_gnn.data.problems.targets import labelled
 from lit_gnn.objectives import Classification
 from lit_gnn.reports import terminal
 from lit_gnn.reports.attribution import Attribution

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import Contender, labels, sample
 from lit_gnn.data import BaseData, GraphData
 from lit_gnn.objectives import Classification, Objective
-from lit_gnn.reports.contenders import Contender, labels, sample
 from lit_gnn.schema import Batch
 from lit_gnn.tasks import Task
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import as_numbers, sample
 from lit_gnn.data import BaseData, encoding
 from lit_gnn.data.features import encode_columns, feature_columns
 from lit_gnn.data.keys import occurrence
 from lit_gnn.data.tables.cells import subset
-from lit_gnn.reports.contenders import as_numbers, sample
 from lit_gnn.sparse import as_matrix
 
 ROWS, FEWEST_ROWS = 1200, 40

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import Contender
 from lit_gnn.objectives import Link, Objective
-from lit_gnn.reports.contenders import Contender
 
 LEVEL, ROUNDS, MOST_ITEMS = 0.95, 200, 5000
 

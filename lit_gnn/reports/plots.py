@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from sklearn import metrics
 from torch import Tensor
 
-from lit_gnn.reports.contenders import sample
+from lit_gnn.baselines.contenders import sample
 from lit_gnn.reports.findings import MAPPED, MODEL, Findings
 from lit_gnn.reports.page import shorten
 

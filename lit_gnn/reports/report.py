@@ -14,9 +14,9 @@ import torch
 import yaml
 from threadpoolctl import threadpool_limits
 
+from lit_gnn.baselines.choice import baselines
+from lit_gnn.baselines.contenders import Contender
 from lit_gnn.data import BaseData
-from lit_gnn.reports.baselines import baselines
-from lit_gnn.reports.contenders import Contender
 from lit_gnn.reports.findings import MODEL, Findings
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.reports.interval import LEVEL, bootstrap

@@ -1,8 +1,8 @@
 """The run's outcome in plain words."""
 
+from lit_gnn.baselines.choice import DESCRIPTIONS
+from lit_gnn.baselines.contenders import labels
 from lit_gnn.objectives import LOWER_IS_BETTER
-from lit_gnn.reports.baselines import DESCRIPTIONS
-from lit_gnn.reports.contenders import labels
 from lit_gnn.reports.findings import MODEL, Findings
 from lit_gnn.reports.interval import bootstrap
 

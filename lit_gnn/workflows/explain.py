@@ -9,8 +9,8 @@ from pytorch_lightning.cli import LightningArgumentParser
 from torch import Tensor
 
 from lit_gnn.data import BaseData, EdgeData, LinkData
-from lit_gnn.data.batches import Examples
-from lit_gnn.data.blocks import View
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.errors import UserError
 from lit_gnn.reports.attribution import Attribution
 from lit_gnn.reports.explanation import Explanation

@@ -13,13 +13,15 @@ import torch
 from torch import Tensor
 
 from lit_gnn.block import Block
-from lit_gnn.data import encoding, memory, record, splits
-from lit_gnn.data.batches import Batches, Examples
-from lit_gnn.data.blocks import View, receptive_field
+from lit_gnn.data import encoding
 from lit_gnn.data.graph import STAGES, UNUSED
 from lit_gnn.data.keys import mix
+from lit_gnn.data.loading import memory
+from lit_gnn.data.loading.batches import Batches, Examples
+from lit_gnn.data.loading.neighbours import View, receptive_field
 from lit_gnn.data.modules.preparing import PreparingData
-from lit_gnn.data.statistics import structural_features
+from lit_gnn.data.problems import record, splits
+from lit_gnn.data.problems.statistics import structural_features
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Batch, Inputs, Needs, Sizes, derive_seed
 from lit_gnn.sparse import Features, Sparse, join

@@ -6,19 +6,20 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.data import encoding, splits, targets
-from lit_gnn.data.batches import Batches, Examples
-from lit_gnn.data.biases import fit_biases
-from lit_gnn.data.blocks import View
+from lit_gnn.data import encoding
 from lit_gnn.data.edges import check_one_part
 from lit_gnn.data.graph import TRAIN, Graph, Items
 from lit_gnn.data.keys import find
+from lit_gnn.data.loading.batches import Batches, Examples
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.modules.base import Masks, Named
 from lit_gnn.data.modules.node import names_of
 from lit_gnn.data.modules.pairs import PairData
 from lit_gnn.data.modules.preparing import Subject
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.splits import Parts
+from lit_gnn.data.problems import splits, targets
+from lit_gnn.data.problems.biases import fit_biases
+from lit_gnn.data.problems.splits import Parts
 
 AS_SOURCE, AS_TARGET = "labels of its edges as a source", "labels of its edges as a target"
 

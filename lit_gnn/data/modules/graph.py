@@ -9,16 +9,16 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.data import record, targets
-from lit_gnn.data.batches import Examples
-from lit_gnn.data.blocks import View
 from lit_gnn.data.graph import STAGES, TRAIN, Graph
 from lit_gnn.data.keys import text_keys
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.modules.base import BaseData, Masks
 from lit_gnn.data.modules.node import names_of
 from lit_gnn.data.modules.preparing import Subject
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.splits import Parts
+from lit_gnn.data.problems import record, targets
+from lit_gnn.data.problems.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Batch, Inputs, Sizes
 from lit_gnn.sparse import Pattern, Sparse, offsets

@@ -13,17 +13,18 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from lit_gnn.data import encoding, pairs, record, splits
-from lit_gnn.data.batches import Batches, Examples
-from lit_gnn.data.blocks import View
+from lit_gnn.data import encoding
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
 from lit_gnn.data.keys import find, order_of
+from lit_gnn.data.loading.batches import Batches, Examples
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.modules.pairs import PairData
 from lit_gnn.data.modules.preparing import Subject
-from lit_gnn.data.negatives import NegativeSampler
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.splits import Parts
+from lit_gnn.data.problems import paths, record, splits
+from lit_gnn.data.problems.negatives import NegativeSampler
+from lit_gnn.data.problems.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Batch, Search, Target, derive_seed
 from lit_gnn.sparse import Sparse
@@ -99,7 +100,7 @@ class LinkData(PairData):
         seen = self.edges_seen(data.layout, data.parts, "train")
         degree = torch.bincount(data.layout.edges.index[:, seen].flatten())
         rarity = encoding.rarity(data.x, self.nodes_seen(data.layout, data.parts, "train"))
-        data.learnt |= {"walk_width": pairs.walk_width(degree), "rarity": rarity, "negatives": None}
+        data.learnt |= {"walk_width": paths.walk_width(degree), "rarity": rarity, "negatives": None}
         if self.split.obeys_run:
             table, ends = self._read_split_file(data.layout)
             if "label" in table.column_names:
@@ -174,14 +175,14 @@ class LinkData(PairData):
         weights = data.learnt["rarity"].clone()
         if data.learnt["ids"] is not None:  # they would only repeat the paths
             weights[-len(data.learnt["ids"]) :] = 0
-        return pairs.profiles(data.x, weights)
+        return paths.profiles(data.x, weights)
 
-    def describer(self, view: View) -> pairs.PairDescriber:
+    def describer(self, view: View) -> paths.PairDescriber:
         if view.describer is None:
             layout, width = self.prepared.layout, self.prepared.learnt["walk_width"]
             bipartite = layout.num_sources is not None
             directed = layout.directed and not bipartite
-            view.describer = pairs.PairDescriber(
+            view.describer = paths.PairDescriber(
                 view.block, self._profiles, layout.node_keys, directed, bipartite, width
             )
         return view.describer

@@ -7,16 +7,17 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.data import encoding, record, splits, targets
-from lit_gnn.data.batches import Examples
-from lit_gnn.data.blocks import View
+from lit_gnn.data import encoding
 from lit_gnn.data.graph import STAGES, Graph
 from lit_gnn.data.keys import mix, order_of
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.modules.base import BaseData, Named
 from lit_gnn.data.modules.preparing import Subject
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.splits import Parts
-from lit_gnn.data.statistics import STATISTICS
+from lit_gnn.data.problems import record, splits, targets
+from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.statistics import STATISTICS
 from lit_gnn.data.trees import MOST_ROWS, Trees, fit_trees
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Target

@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from lit_gnn.data import record, splits
 from lit_gnn.data.edges import is_mirrored
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED
 from lit_gnn.data.keys import mix, pair_keys
 from lit_gnn.data.modules.base import BaseData
 from lit_gnn.data.modules.preparing import Subject
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.splits import Parts
+from lit_gnn.data.problems import record, splits
+from lit_gnn.data.problems.splits import Parts
 from lit_gnn.errors import UserError
 
 

@@ -13,14 +13,16 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from lit_gnn.data import cache, encoding, exposure, record, splits, targets
+from lit_gnn.data import encoding
 from lit_gnn.data.drift import changed_columns
 from lit_gnn.data.edges import Edges, adjacency, every_row, merge_repeats
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items, Source
 from lit_gnn.data.keys import Texts, find, mix, node_keys, occurrence, text_keys
 from lit_gnn.data.labels import UNKNOWN
+from lit_gnn.data.loading import cache
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
-from lit_gnn.data.splits import Parts, Split
+from lit_gnn.data.problems import exposure, record, splits, targets
+from lit_gnn.data.problems.splits import Parts, Split
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Target
 from lit_gnn.sparse import join

@@ -9,9 +9,9 @@ import torch
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import Predictor, as_numbers, as_outputs, labels
 from lit_gnn.data import BaseData
-from lit_gnn.data.blocks import View
-from lit_gnn.reports.contenders import Predictor, as_numbers, as_outputs, labels
+from lit_gnn.data.loading.neighbours import View
 
 DECAYS = (0.2, 0.6, 0.9, 1.0)
 MOST_STEPS, MOST_PRODUCTS = 30, 10**9

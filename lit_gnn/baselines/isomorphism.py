@@ -6,8 +6,8 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import Predictor
 from lit_gnn.data import GraphData
-from lit_gnn.reports.contenders import Predictor
 from lit_gnn.sparse import Sparse
 from lit_gnn.tasks import Task
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from lit_gnn.baselines import features_only, labels, links
+from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
 from lit_gnn.data import BaseData, EdgeData, GraphData, LinkData
-from lit_gnn.reports import features_only, label_baselines, link_baselines
-from lit_gnn.reports.contenders import Contender, Predictor, choose, with_cut
 from lit_gnn.tasks import LinkTask, Task
 
 DESCRIPTIONS = {
@@ -33,27 +33,27 @@ def baselines(model: Task, data: BaseData) -> dict[str, Callable[[], Contender]]
     if isinstance(data, LinkData) and isinstance(model, LinkTask):
 
         def popularity() -> Contender:
-            contender = cut(lambda: link_baselines.popularity(data))()
-            contender.further = link_baselines.popular_recall(model, data) if model.recall_at else {}
+            contender = cut(lambda: links.popularity(data))()
+            contender.further = links.popular_recall(model, data) if model.recall_at else {}
             return contender
 
         if layout.num_sources is not None:  # the two sides share no neighbour
             return {"popularity": popularity}
-        return {"adamic_adar": cut(lambda: link_baselines.adamic_adar(data)), "popularity": popularity}
+        return {"adamic_adar": cut(lambda: links.adamic_adar(data)), "popularity": popularity}
 
     usual = "mean" if data.prepared.target.objective == "regression" else "majority"
-    found = {usual: best(lambda: label_baselines.constant(data))}
+    found = {usual: best(lambda: labels.constant(data))}
     if isinstance(data, EdgeData):
-        return found | {"bias": best(lambda: label_baselines.bias(data))}
+        return found | {"bias": best(lambda: labels.bias(data))}
     if isinstance(data, GraphData) and layout.side is not None:
-        from lit_gnn.reports import isomorphism_baselines  # networkx is slow to import
+        from lit_gnn.baselines import isomorphism  # networkx is slow to import
 
         return found | {
-            "untrained_encoder": cut(lambda: isomorphism_baselines.untrained_encoder(model, data)),
-            "weisfeiler_lehman": cut(lambda: isomorphism_baselines.weisfeiler_lehman(data)),
+            "untrained_encoder": cut(lambda: isomorphism.untrained_encoder(model, data)),
+            "weisfeiler_lehman": cut(lambda: isomorphism.weisfeiler_lehman(data)),
         }
     if isinstance(data, GraphData) or features_only.own_width(data):
         found["features_only"] = best(lambda: features_only.features_only(data, model.objective.width))
     if data.level == "nodes":
-        found["label_propagation"] = best(lambda: label_baselines.label_propagation(data))
+        found["label_propagation"] = best(lambda: labels.label_propagation(data))
     return found

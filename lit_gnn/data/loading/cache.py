@@ -30,7 +30,7 @@ def key(files: list[Path], settings: Any) -> str:
     stats = [(str(file.resolve()), file.stat()) for file in files if file.is_file()]
     # ctime moves on every write, even one that restores the size and the modification time.
     marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino) for name, stat in stats]
-    code = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    code = [file.read_bytes() for file in sorted(Path(__file__).parents[2].rglob("*.py"))]
     return hashlib.sha256(repr((marks, settings)).encode() + b"".join(code)).hexdigest()[:32]
 
 

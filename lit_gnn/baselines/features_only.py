@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import Predictor, as_outputs, labels, sample
 from lit_gnn.data import BaseData, GraphData, encoding
-from lit_gnn.reports.contenders import Predictor, as_outputs, labels, sample
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Pattern, Sparse, as_matrix
 

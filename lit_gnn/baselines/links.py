@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn.baselines.contenders import Predictor
 from lit_gnn.data import LinkData
-from lit_gnn.data.blocks import View
-from lit_gnn.data.statistics import simple_graph
-from lit_gnn.reports.contenders import Predictor
+from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.statistics import simple_graph
 from lit_gnn.schema import Batch
 from lit_gnn.tasks import LinkTask, search
 
