@@ -1,0 +1,18 @@
+"""Sparse matrices and their products. Each device's kernels stand behind the same functions."""
+
+from lit_gnn.sparse.features import Features, Joined, as_matrix, join
+from lit_gnn.sparse.matrix import Sparse, pair_dot
+from lit_gnn.sparse.pattern import Pattern, offsets, places_in_runs, spans
+
+__all__ = [
+    "Features",
+    "Joined",
+    "Pattern",
+    "Sparse",
+    "as_matrix",
+    "join",
+    "offsets",
+    "pair_dot",
+    "places_in_runs",
+    "spans",
+]

@@ -1,0 +1,59 @@
+"""Feature matrices: dense, sparse, or both side by side."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from lit_gnn.sparse.matrix import Sparse
+
+
+@dataclass(eq=False)
+class Joined:
+    """Sparse and dense matrices side by side, so that neither is copied into the other's form."""
+
+    parts: list[Tensor | Sparse]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.parts[0].shape[0], sum(part.shape[1] for part in self.parts)
+
+    def to_dense(self) -> Tensor:
+        return torch.cat([part.to_dense() for part in self.parts], 1)
+
+    def to(self, device: torch.device) -> "Joined":
+        return Joined([part.to(device) for part in self.parts])
+
+    def __getitem__(self, index: Tensor) -> "Joined":
+        return Joined([part[index] for part in self.parts])
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        slices = dense.split([part.shape[1] for part in self.parts])
+        first, *rest = (part @ rows for part, rows in zip(self.parts, slices, strict=True))
+        return sum(rest, first)
+
+
+Features = Tensor | Sparse | Joined
+
+
+def join(*matrices: Features) -> Features:
+    """The matrices side by side, in the simplest form that holds them."""
+    parts = [part for m in matrices for part in (m.parts if isinstance(m, Joined) else [m])]
+    merged: list[Tensor | Sparse] = []
+    for part in [part for part in parts if part.shape[1]] or parts[:1]:
+        if merged and isinstance(part, Tensor) and isinstance(merged[-1], Tensor):
+            merged[-1] = torch.cat([merged[-1], part], 1)
+        else:
+            merged.append(part)
+    return merged[0] if len(merged) == 1 else Joined(merged)
+
+
+def as_matrix(x: Features) -> Any:
+    """A CSR array with 32-bit indices, which scikit-learn's trees insist on."""
+    parts = x.parts if isinstance(x, Joined) else [x]
+    blocks = [part.to_scipy() if isinstance(part, Sparse) else sp.csr_array(part.cpu().numpy()) for part in parts]
+    matrix = sp.hstack(blocks, "csr")
+    matrix.indices, matrix.indptr = sp.safely_cast_index_arrays(matrix)
+    return matrix
