@@ -11,11 +11,10 @@ from torch import Tensor
 from lit_gnn.baselines.contenders import Predictor
 from lit_gnn.data import LinkData
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.overlap import overlap
 from lit_gnn.data.problems.statistics import simple_graph
 from lit_gnn.schema import Batch
 from lit_gnn.tasks import LinkTask, search
-
-PAIRS_AT_ONCE = 2**14
 
 
 def _edges(data: LinkData, view: View) -> Tensor:
@@ -29,12 +28,12 @@ def adamic_adar(data: LinkData) -> Predictor:
     @cache
     def graph(view: View) -> tuple[Any, np.ndarray]:
         matrix = simple_graph(_edges(data, view), data.prepared.layout.num_nodes, directed=False)
+        matrix.sort_indices()
         return matrix, 1 / np.log(np.diff(matrix.indptr).clip(min=2))
 
     def scores(stage: str, query: Tensor) -> Tensor:
         matrix, rarity = graph(data.view(stage))
-        pieces = (piece.numpy() for piece in query.split(PAIRS_AT_ONCE, 1))
-        return torch.from_numpy(np.concatenate([matrix[u].multiply(matrix[v]) @ rarity for u, v in pieces]))
+        return torch.from_numpy(overlap(matrix, query[0].numpy(), matrix, query[1].numpy(), rarity))
 
     return scores
 

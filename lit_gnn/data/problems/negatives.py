@@ -9,6 +9,13 @@ from lit_gnn.errors import UserError
 from lit_gnn.sparse import spans
 
 ROUNDS = 64
+CROWDED_SHARE = 0.25
+
+
+def _repeats(codes: np.ndarray) -> np.ndarray:
+    repeated = np.ones(len(codes), bool)
+    repeated[np.unique(codes, return_index=True)[1]] = False
+    return repeated
 
 
 class NegativeSampler:
@@ -71,11 +78,11 @@ class NegativeSampler:
         pairs = pairs[:, ~self._unfit(pairs)]
         return pairs[:, np.sort(np.unique(self._codes(pairs), return_index=True)[1])]
 
-    def _repeats(self, pairs: np.ndarray, owner: np.ndarray | int) -> np.ndarray:
-        repeated = np.ones(pairs.shape[1], bool)
-        codes = self._codes(pairs) if isinstance(owner, int) else owner * self.num_nodes + pairs[1]
-        repeated[np.unique(codes, return_index=True)[1]] = False
-        return repeated
+    def _is_crowded(self, ends: np.ndarray) -> np.ndarray:
+        """Whether each end stands here more often than it could find different non-neighbours with ease."""
+        joined = np.concatenate(np.divmod(self.codes, self.num_nodes)[: 1 if self.directed else 2])
+        free = self.count[self.group] - np.bincount(joined, minlength=self.num_nodes)
+        return (np.bincount(ends, minlength=self.num_nodes) > CROWDED_SHARE * free)[ends]
 
     def uniform(self, count: int, rng: np.random.Generator, distinct: bool = False) -> Tensor:
         """[2, count]"""
@@ -93,21 +100,26 @@ class NegativeSampler:
             pairs[:, todo if len(todo) < count else slice(None)] = drawn
             todo = todo[self._unfit(drawn)]
             if distinct and not len(todo):
-                todo = np.flatnonzero(self._repeats(pairs, 0))
+                todo = np.flatnonzero(_repeats(self._codes(pairs)))
         return torch.from_numpy(pairs)
 
     def sharing(self, positives: Tensor, each: int, rng: np.random.Generator, distinct: bool = False) -> Tensor:
-        """[2, positives * each]. Each positive's negatives stand together and share one of its ends."""
+        """[2, positives * each]. Each positive's negatives stand together and share one of its ends.
+
+        `distinct` pairs stand once in all. An end with too few non-neighbours for that has them once for each positive.
+        """
         count = positives.size(1)
         end = np.zeros(count, np.int64) if self.keeps_source else rng.integers(2, size=count)
         owner = np.arange(count).repeat(each)
         pairs = np.tile(positives.numpy()[end, np.arange(count)][owner], (2, 1))
         todo = np.arange(len(owner))
+        crowded = self._is_crowded(pairs[0]) if distinct else False
         for _ in range(ROUNDS):
             pairs[:, todo] = drawn = self._partners(pairs[0, todo], rng)
             todo = todo[self._unfit(drawn)]
             if distinct:
-                todo = np.union1d(todo, np.flatnonzero(self._repeats(pairs, owner)))
+                codes = np.where(crowded, -1 - (owner * self.num_nodes + pairs[1]), self._codes(pairs))
+                todo = np.union1d(todo, np.flatnonzero(_repeats(codes)))
             if not len(todo):
                 return torch.from_numpy(pairs)
         if distinct:

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from lit_gnn.block import Block
+from lit_gnn.data.problems.overlap import ENTRIES_AT_ONCE, cuts_within_budget, overlap
 from lit_gnn.sparse import Features, Pattern, Sparse, pair_dot
 
 PAIRS_AT_ONCE = 2**16
@@ -23,7 +24,11 @@ MOST_KEPT = 250_000  # nodes whose two-step paths fit in memory together
 def walk_width(degree: Tensor) -> int:
     """How many neighbours the longer paths follow from each node: as many as the budget of walks allows."""
     width = 1024
-    while width > 8 and (degree.clamp(max=width) ** 2).sum() > WALK_BUDGET:
+    while width > 8:
+        followed = degree.clamp(max=width)
+        # The second sum is what a hub costs: each of its neighbours walks through it.
+        if (followed**2).sum() <= WALK_BUDGET and (followed * degree).sum() <= 4 * WALK_BUDGET:
+            break
         width //= 2
     return width
 
@@ -55,10 +60,6 @@ def _ones(pattern: Pattern) -> Any:
     return matrix
 
 
-def _dot(first: Any, second: Any) -> np.ndarray:
-    return first.multiply(second) @ np.ones(first.shape[1], np.float32)
-
-
 def _in_threads(work: Callable[..., np.ndarray], *ends: np.ndarray) -> np.ndarray:
     """SciPy's sparse kernels use one core each, and release the interpreter."""
     count = min(torch.get_num_threads(), len(ends[0]) // 1024 + 1)
@@ -67,14 +68,13 @@ def _in_threads(work: Callable[..., np.ndarray], *ends: np.ndarray) -> np.ndarra
 
 
 def _product(first: Any, second: Any) -> Any:
-    """With sorted rows, which `_dot` needs. Two transposes sort faster than sort_indices."""
+    """With sorted rows, which `overlap` needs. Two transposes sort faster than sort_indices."""
     return (first @ second).tocsc().tocsr()
 
 
 def _longer_paths(one: Any, two: Any, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """[2, pairs] weights of the paths of three and of four steps."""
-    two_u, two_v = two[a], two[b]
-    return np.stack([(_dot(two_u, one[b]) + _dot(one[a], two_v)) / 2, _dot(two_u, two_v)])
+    return np.stack([(overlap(two, a, one, b) + overlap(one, a, two, b)) / 2, overlap(two, a, two, b)])
 
 
 class PairDescriber:
@@ -104,16 +104,33 @@ class PairDescriber:
         rank[order] = np.arange(len(order))
         return _strongest(self.normalised, self.width, rank)
 
+    def _walks_onward(self, step: Any, walks: np.ndarray) -> np.ndarray:
+        """For each node, the sum of `walks` over its neighbours in `step`: a bound on the nodes that they reach."""
+        ones = csr_array((np.ones(step.nnz, np.float32), step.indices, step.indptr), step.shape)
+        return (ones @ walks.astype(np.float32)).clip(max=len(self.degree)).astype(np.int64)
+
+    @cached_property
+    def _two_step_counts(self) -> np.ndarray:
+        return self._walks_onward(self.narrow, np.diff(self.narrow.indptr))
+
+    @cached_property
+    def _two_steps_fit(self) -> bool:
+        return self._two_step_counts.sum() <= ENTRIES_AT_ONCE
+
     def _two_steps(self, nodes: np.ndarray) -> Any:
         """The weights of two-step paths from these nodes. If they are a good part of the graph, all are kept."""
-        if self._all_two_steps is None and len(self.degree) < min(8 * len(nodes), MOST_KEPT) and not self.bipartite:
+        many = len(self.degree) < min(8 * len(nodes), MOST_KEPT)
+        if self._all_two_steps is None and many and not self.bipartite and self._two_steps_fit:
             self._all_two_steps = _product(self.narrow, self.narrow)
         return _product(self.narrow[nodes], self.narrow) if self._all_two_steps is None else self._all_two_steps[nodes]
 
     def __call__(self, pairs: Tensor) -> Tensor:
         """[pairs, 16], with 7 more columns on a directed graph."""
-        pieces = [self._describe(piece) for piece in pairs.cpu().split(PAIRS_AT_ONCE, 1)]
-        return torch.cat(pieces).to(pairs.device)
+        entries = np.full(pairs.size(1), ENTRIES_AT_ONCE // PAIRS_AT_ONCE)
+        if not self._two_steps_fit:
+            entries = np.maximum(entries, self._two_step_counts[pairs.cpu().numpy()].sum(0))
+        pieces = pairs.cpu().tensor_split(cuts_within_budget(entries).tolist(), 1)
+        return torch.cat([self._describe(piece) for piece in pieces]).to(pairs.device)
 
     def _describe(self, pairs: Tensor) -> Tensor:
         nodes, local = pairs.unique(return_inverse=True)
@@ -123,12 +140,11 @@ class PairDescriber:
         two = self._two_steps(index[reach])
         du, dv, zero = self.degree[u], self.degree[v], np.zeros(len(u), np.float32)
         if self.bipartite:  # paths between the sides have odd lengths
-            three = _in_threads(lambda a, b: _dot(two[a], one[b]), reach.searchsorted(a), b)
+            three = _in_threads(lambda a, b: overlap(two, a, one, b), reach.searchsorted(a), b)
             count = adamic = resource = four = zero
         else:
-            common = self.links[u].multiply(self.links[v])
             per_middle = np.stack([self.degree**0, 1 / np.log(self.degree + 2), 1 / (self.degree + 1)], 1)
-            count, adamic, resource = (common @ per_middle).T
+            count, adamic, resource = overlap(self.links, u, self.links, v, per_middle).T
             three, four = _in_threads(partial(_longer_paths, one, two), a, b)
             du, dv = (du, dv) if self.incoming is not None else (np.minimum(du, dv), np.maximum(du, dv))
         columns = [
@@ -142,8 +158,8 @@ class PairDescriber:
         columns += [np.log1p(100 * resource) / 2, np.sqrt(count / (du + dv - count + 1))]
         columns += [np.log1p(1e4 * three) / 3, np.log1p(1e5 * four) / 4]
         if self.incoming is not None:
-            columns += [self.incoming[u, v], np.log1p(_dot(self.outgoing[u], self.incoming[v]))]
-            columns += [np.log1p(_dot(self.incoming[u], self.outgoing[v]))]
+            columns += [self.incoming[u, v], np.log1p(overlap(self.outgoing, u, self.incoming, v))]
+            columns += [np.log1p(overlap(self.incoming, u, self.outgoing, v))]
             columns += [np.log1p(np.diff(m.indptr)[end]) / 2 for m in (self.incoming, self.outgoing) for end in (u, v)]
         paths = torch.from_numpy(np.stack(columns, 1).astype(np.float32))
         return torch.cat([paths, self._similarities(nodes, local, one, None if self.bipartite else two)], 1)
@@ -170,10 +186,22 @@ class PairDescriber:
     def nearby(self, sources: Tensor, count: int) -> Tensor:
         """[2, n] places in `sources` and nodes: for each, the `count` that the heaviest short paths reach."""
         index = sources.cpu().numpy()
+        # Sorting needs several times the memory of the walks themselves.
+        pieces = np.split(np.arange(len(index)), cuts_within_budget(4 * self._nearby_counts[index]))
+        found = [self._nearby(index[places], count) for places in pieces]
+        rows = np.concatenate([places[row] for places, (row, _) in zip(pieces, found, strict=True)])
+        return torch.from_numpy(np.stack([rows, np.concatenate([col for _, col in found])])).to(sources.device)
+
+    @cached_property
+    def _nearby_counts(self) -> np.ndarray:
+        onward = self._walks_onward(self.narrow, self.degree) if self.bipartite else np.diff(self.narrow.indptr)
+        return self._walks_onward(self.links, onward)
+
+    def _nearby(self, index: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         walks = self.normalised[index] @ self.narrow
         walks = walks @ self.normalised if self.bipartite else walks
         walks = (walks - walks.multiply(self.links[index])).tocoo()
         order = np.lexsort((-walks.data, walks.row))
         row, col = walks.row[order], walks.col[order]
         best = np.arange(len(row)) - row.searchsorted(row) < count
-        return torch.from_numpy(np.stack([row[best], col[best]]).astype(np.int64)).to(sources.device)
+        return row[best], col[best]
