@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from importlib import import_module
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
@@ -15,6 +16,17 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(MMAP_THRESHOLD, 32 * 2**20)
         mallopt(TRIM_THRESHOLD, 256 * 2**20)
+
+
+def peak_mb() -> int:
+    """The most memory that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset // 2**20
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def _import_torchmetrics_lightly() -> None:

@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from lit_gnn import boosting
 from lit_gnn.baselines.contenders import Predictor, as_outputs, labels, sample
 from lit_gnn.data import BaseData, GraphData, encoding
 from lit_gnn.schema import Target
@@ -52,11 +53,10 @@ def _estimators(target: Target, x: Any, outputs: int) -> Iterator[Any]:
     for penalty in PENALTIES:
         yield Ridge(penalty) if numeric else LogisticRegression(C=1 / penalty, max_iter=200)
     if not sp.issparse(x) and x.shape[1] <= DENSE_WIDTH and outputs <= 10:
-        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-        trees, rounds = HistGradientBoostingRegressor if numeric else HistGradientBoostingClassifier, TREES // outputs
-        options = {"max_leaf_nodes": 12, "max_bins": 63, "l2_regularization": 1, "early_stopping": False}
-        yield trees(max_iter=rounds, learning_rate=min(0.4, 8 / rounds), random_state=0, **options)
+        with boosting.lightgbm() as (lightgbm, options):
+            trees, rounds = lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier, TREES // outputs
+            options |= {"num_leaves": 12, "max_bin": 63, "reg_lambda": 1}
+            yield trees(n_estimators=rounds, learning_rate=min(0.4, 8 / rounds), **options)
 
 
 def _chances(estimator: Any, x: Any, y: Tensor, classes: int) -> Callable[[Any], Tensor]:

@@ -1,13 +1,15 @@
-"""A bootstrap interval over the test items."""
+"""How much of a test score, or of a gap between two, could be the luck of which items were tested."""
 
 import numpy as np
 import torch
+from scipy.special import bdtr
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import Contender
-from lit_gnn.objectives import Link, Objective
+from lit_gnn.objectives import Binary, Link, Objective
 
 LEVEL, ROUNDS, MOST_ITEMS = 0.95, 200, 5000
+FEWEST_ITEMS, FEWEST_OF_A_CLASS = 30, 10  # below these, a bootstrap interval is too narrow to trust
 
 
 def _resample(objective: Objective, y: Tensor, share: float, rng: np.random.Generator) -> Tensor:
@@ -41,3 +43,20 @@ def bootstrap(own: Contender, y: Tensor, metric: str, rival: Contender | None = 
     if share < 1:
         low, high = score(slice(None)) + (np.array([low, high]) - middle) * share**0.5
     return float(low), float(high)
+
+
+def clearly_differ(own: Contender, rival: Contender, y: Tensor, metric: str, own_width: float) -> bool:
+    """Whether the two scores are further apart than luck explains. `own_width` is that of the first's interval."""
+    if metric == "accuracy" and y.dim() == 1:
+        # McNemar's exact test: between equals, each item that just one gets right is a toss of a coin.
+        ours, theirs = (one.objective.decide(one.out) == y for one in (own, rival))
+        wins, losses = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
+        return bool(2 * bdtr(min(wins, losses), wins + losses, 0.5) < 1 - LEVEL)
+    few_of_a_class = isinstance(own.objective, Binary) and y.bincount(minlength=2).min() < FEWEST_OF_A_CLASS
+    if len(y) < FEWEST_ITEMS or few_of_a_class:
+        return False
+    first, second = (one.objective.score(one.out, y, [metric])[metric] for one in (own, rival))
+    if 0 < 3 * own_width < abs(first - second) and len(y) >= 10 * FEWEST_ITEMS:  # spares the resampling
+        return True
+    low, high = bootstrap(own, y, metric, rival)
+    return not low <= 0 <= high

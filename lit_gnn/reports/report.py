@@ -59,7 +59,8 @@ def add_report(
     attempt, leaks, plots, tables = partial(_attempt, failures=failures), [], [], []
     with attempt("the search for columns that give the target away"):
         leaks = giveaways(data)
-    for name, fit in baselines(model, data).items():
+    rivals = baselines(model, data)
+    for name, fit in rivals.items():
         # NumPy and SciPy each bring a pool of BLAS threads, and the two starve each other.
         with attempt(f"the baseline {name}"), threadpool_limits(1, "blas"):
             one = fit()
@@ -77,7 +78,7 @@ def add_report(
     if tracker is not None:
         with attempt("its copy in W&B"):
             _track(tracker, results, plots, tables)
-    summary = verdict(found)
+    summary = verdict(found, every_baseline_ran=rivals.keys() == results["baselines"].keys())
     with attempt("its page"):
         write_page(
             folder / "report.html",

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import numpy as np
+from lightgbm import LGBMClassifier, LGBMRegressor
 from measure import DATA
 from sklearn import metrics
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
@@ -24,12 +24,10 @@ def boosted_trees(folder: Path, metric: str) -> float:
     x = x[:, np.argsort(-(x[train] != 0).sum(0))[:COLUMNS_KEPT]] if columns else np.zeros((len(y), 1))
     leaf = min(20, len(train) // 20)
     if data.target.objective == "regression":
-        trees = HistGradientBoostingRegressor(
-            loss="absolute_error" if metric == "mae" else "squared_error", random_state=0
-        )
+        trees = LGBMRegressor(objective="l1" if metric == "mae" else "l2", verbosity=-1)
         errors = trees.fit(x[train], y[train]).predict(x[test]) - y[test]
         return float(np.abs(errors).mean() if metric == "mae" else np.sqrt((errors**2).mean()))
-    trees = HistGradientBoostingClassifier(min_samples_leaf=leaf, random_state=0).fit(x[train], y[train])
+    trees = LGBMClassifier(min_child_samples=leaf, verbosity=-1).fit(x[train], y[train])
     if metric == "accuracy":
         return trees.score(x[test], y[test])
     return metrics.average_precision_score(

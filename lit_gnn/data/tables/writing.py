@@ -62,7 +62,11 @@ class TableWriter:
         if self._delimiter:
             names = self._guarded(pa.chunked_array([schema.names], pa.string())).to_pylist()
             schema = pa.schema(zip(names, schema.types, strict=True))
-            options = csv.WriteOptions(delimiter=self._delimiter, batch_size=16384, quoting_header=_quoting(names))
+            # Arrow quotes every name, and a bare header is easier on shell tools.
+            bare = bool(names) and not set("".join(names)) & set(',\t"\r\n')
+            if bare:
+                self._file.write(f"{self._delimiter.join(names)}\n".encode())
+            options = csv.WriteOptions(include_header=not bare, delimiter=self._delimiter, batch_size=16384)
             writer = csv.CSVWriter(self._file, schema, write_options=options)
         else:
             from pyarrow.parquet import ParquetWriter
@@ -78,8 +82,3 @@ class TableWriter:
         values, count = guard(values.cast(pa.string()))
         self.escaped += count
         return values
-
-
-def _quoting(names: list[str]) -> str:
-    """Arrow quotes every name unless told otherwise; a bare header is easier on shell tools."""
-    return "needed" if set("".join(names)) & set(',\t"\r\n') else "none"
