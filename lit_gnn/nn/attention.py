@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.sparse import Pattern, Sparse
+from lit_gnn.sparse.matrix import for_gathering
 
 # Within this spread of scores, one peak serves every row: exp(-SAFE_SPREAD) is far from underflow.
 SAFE_SPREAD = 30.0
@@ -29,7 +31,8 @@ def _mass(edges: Sparse, of_sources: Tensor, of_targets: Tensor, slope: float) -
     sums = _at(of_sources, col).add_(_at(of_targets, row))
     logits = F.leaky_relu(sums, slope)
     # Asking a GPU for the spread would stall it.
-    if logits.is_cpu and logits.numel() and (bounds := logits.aminmax()).max - bounds.min < SAFE_SPREAD:
+    may_ask = logits.is_cpu and not gpu.is_fast(logits.device)
+    if may_ask and logits.numel() and (bounds := logits.aminmax()).max - bounds.min < SAFE_SPREAD:
         peak = bounds.max
     else:
         peaks = torch.zeros_like(of_targets).scatter_reduce_(
@@ -78,4 +81,10 @@ def attend(
 
     `keep` is dropout's [heads, edges] factor on the normalised attention.
     """
-    return _Attend.apply(h.float(), of_sources.float(), of_targets.float(), edges, slope, keep)
+    scores = of_sources.float(), of_targets.float()
+    if edges.pattern.runs_on_triton(h) and slope >= 0:
+        from lit_gnn.sparse.launch import Attend
+
+        h = for_gathering(h, len(edges.pattern.col))
+        return Attend.apply(h, *scores, edges.pattern, edges.values, float(slope), keep)
+    return _Attend.apply(h.float(), *scores, edges, slope, keep)

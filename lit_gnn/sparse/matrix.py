@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.sparse.pattern import Pattern
 
 
@@ -68,6 +69,9 @@ class Sparse:
     def row_sums(self) -> Tensor:
         if self.values is None:
             return self.pattern.counts.float()
+        if self.pattern.runs_on_triton(self.values) and not self.values.requires_grad:
+            # On a GPU, index_add_ sums in an order that changes from run to run.
+            return self.pattern.pieces.reduce(None, self.values.unsqueeze(1), by_entry=True).squeeze(1)
         return self.values.new_zeros(self.shape[0]).index_add_(0, self.pattern.row, self.values)
 
     def to_dense(self) -> Tensor:
@@ -83,18 +87,28 @@ class Sparse:
         return self.take(*self.pattern.rows(index))
 
     def __matmul__(self, dense: Tensor) -> Tensor:
+        dense = for_gathering(dense, len(self.pattern.col))
         if not torch.is_grad_enabled():
-            return self.pattern.gather_sum(self.values, _full_precision(dense))
-        return _Product.apply(self.values, _full_precision(dense), self)
+            return self.pattern.gather_sum(self.values, dense)
+        return _Product.apply(self.values, dense, self)
 
 
-def _full_precision(x: Tensor) -> Tensor:
-    # A sum over thousands of neighbours overflows or stalls in 16 bits.
-    return x.float() if x.element_size() < 4 else x
+def for_gathering(x: Tensor, reads: int) -> Tensor:
+    """`x` in the precision in which that many of its rows are best read."""
+    device = x.device.type
+    if not (gpu.uses_triton(x.device) and reads):
+        # torch's kernels sum as they read, and a sum over thousands of neighbours overflows or stalls in 16 bits.
+        return x.float() if x.element_size() < 4 else x
+    mixed = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
+    return x.bfloat16() if mixed and reads > 2 * len(x) else x
 
 
 def _dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor) -> Tensor:
     """left[row] . right[col] with no gather and no sort, by the kernel behind embedding_bag's weight gradient."""
+    if gpu.uses_triton(left.device) and len(row) and left.size(1) and left.dtype != torch.float64:
+        from lit_gnn.sparse.launch import dots
+
+        return dots(left, right, row, col)
     tables, index = (left.contiguous(), right.contiguous()), col.contiguous()
     return torch.ops.aten._embedding_bag_per_sample_weights_backward(*tables, index, index[:1], row.contiguous(), 0)
 
@@ -102,13 +116,13 @@ def _dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor) -> Tensor:
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor | None, dense: Tensor, matrix: Sparse) -> Tensor:
-        ctx.matrix = matrix
+        ctx.matrix, ctx.reads_bf16 = matrix, dense.dtype == torch.bfloat16
         ctx.save_for_backward(dense if ctx.needs_input_grad[0] else None)
         return matrix.pattern.gather_sum(values, dense)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        matrix, grad = ctx.matrix, grad.contiguous()
+        matrix, grad = ctx.matrix, (grad.bfloat16() if ctx.reads_bf16 else grad).contiguous()
         for_values = for_dense = None
         if ctx.needs_input_grad[0]:
             for_values = _dots(grad, ctx.saved_tensors[0], matrix.pattern.row, matrix.pattern.col)
@@ -140,4 +154,6 @@ class _PairDot(torch.autograd.Function):
 
 def pair_dot(left: Tensor, right: Tensor, pairs: Tensor) -> Tensor:
     """left[pairs[0]] . right[pairs[1]], without a row of memory for each pair."""
-    return _PairDot.apply(_full_precision(left), _full_precision(right), pairs)
+    reads, same = pairs.size(1), left is right
+    left = for_gathering(left, reads)
+    return _PairDot.apply(left, left if same else for_gathering(right, reads), pairs)

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from lit_gnn import gpu
+
+if TYPE_CHECKING:
+    from lit_gnn.sparse.launch import Pieces
 
 SLAB = 1024  # rows whose gradients stay in the cache together
 
@@ -21,10 +27,10 @@ def places_in_runs(ascending: Tensor) -> Tensor:
     return torch.arange(len(ascending), device=ascending.device) - torch.searchsorted(ascending, ascending)
 
 
-def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """The ranges [start, start + count) end to end, and the offset of each."""
+def spans(starts: Tensor, counts: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """The ranges [start, start + count) end to end, and the offset of each. A known `total` spares a GPU a wait."""
     ptr = offsets(counts)
-    total = int(ptr[-1])
+    total = int(ptr[-1]) if total is None else total
     shift = (starts - ptr[:-1]).repeat_interleave(counts, output_size=total)
     return shift.add_(torch.arange(total, device=starts.device)), ptr
 
@@ -41,9 +47,10 @@ class Pattern:
     @staticmethod
     def of(row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["Pattern", Tensor]:
         """The pattern of the given entries, and the entry that each place holds."""
-        if not row.is_cpu:
-            order = row.argsort(stable=True)
-            return Pattern(offsets(torch.bincount(row, minlength=num_rows)), col[order], num_cols), order
+        if not row.is_cpu or gpu.is_fast(row.device):
+            ascending, order = row.sort(stable=True)
+            rowptr = torch.searchsorted(ascending, torch.arange(num_rows + 1, device=row.device))
+            return Pattern(rowptr, col.index_select(0, order), num_cols), order
         # With a column for each entry, SciPy's transpose is a counting sort: several times faster than an argsort.
         entries = sp.csc_array((col.numpy(), row.numpy(), np.arange(len(row) + 1)), (num_rows, len(row))).tocsr()
         rowptr, col, order = (torch.from_numpy(a).long() for a in (entries.indptr, entries.data, entries.indices))
@@ -73,6 +80,12 @@ class Pattern:
             return None
         return Pattern.of(self.row // SLAB * self.num_cols + self.col, self.row, count * self.num_cols, self.num_rows)
 
+    @cached_property
+    def pieces(self) -> "Pieces":
+        from lit_gnn.sparse.launch import Pieces
+
+        return Pieces(self.rowptr, self.col)
+
     def rows(self, index: Tensor) -> tuple["Pattern", Tensor]:
         """The given rows, and the entries that they hold."""
         entries, rowptr = spans(self.rowptr.index_select(0, index), self.counts.index_select(0, index))
@@ -94,9 +107,15 @@ class Pattern:
             self._per_head[heads] = Pattern(rowptr, (self.col * heads + head).flatten(), self.num_cols * heads)
         return self._per_head[heads]
 
+    def runs_on_triton(self, dense: Tensor) -> bool:
+        return gpu.uses_triton(dense.device) and len(self.col) > 0 and dense.dtype != torch.float64
+
     def gather_sum(self, values: Tensor | None, dense: Tensor) -> Tensor:
+        """This pattern's matrix of `values`, times `dense`, without gradients."""
         if dense.size(1) == 0:
             return dense.new_zeros(self.num_rows, 0)
+        if self.runs_on_triton(dense):
+            return self.pieces.reduce(values, dense)
         weights = None if values is None else values.detach().to(dense.dtype).contiguous()
         table = dense.detach().contiguous()
         return torch.embedding_bag(table, self.col, self.rowptr, False, 0, False, weights, True)[0]

@@ -1,0 +1,150 @@
+"""The Triton kernels against the CPU path: on a card if there is one, and else in Triton's interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from kit import TESTS
+
+from lit_gnn import gpu
+from lit_gnn.nn.attention import attend
+from lit_gnn.sparse import Pattern, Sparse, pair_dot
+
+pytest.importorskip("triton")
+from lit_gnn.sparse import kernels
+
+pytestmark = pytest.mark.filterwarnings("ignore:overflow")  # the interpreter computes masked lanes too
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+ROWS, COLUMNS = 5, 6
+KERNELS = ["reduce", "join", "dots", "attend", "attend_backward"]
+
+
+def hubs(weighted=True, device="cpu"):
+    """Row 1 and column 2 span several pieces, row 3 is empty, and no source is column 5."""
+    draws = torch.Generator().manual_seed(0)
+    row = torch.tensor([0, 1, 2, 4]).repeat_interleave(torch.tensor([3, 800, 1, 9]))
+    col = torch.where(torch.rand(len(row), generator=draws) < 0.7, 2, torch.randint(5, row.shape, generator=draws))
+    weights = torch.rand(len(row), generator=draws) if weighted else None
+    return Sparse(Pattern.of(row, col, ROWS, COLUMNS)[0], weights).to(device)
+
+
+def product(weighted):
+    return lambda x: hubs(weighted, x.device) @ x
+
+
+def learnt_weights(weights, x):
+    return Sparse(hubs(device=x.device).pattern, weights) @ x
+
+
+def attention(weighted, dropout, huge=False):
+    def function(h, of_sources, of_targets):
+        edges, keep = hubs(weighted, h.device), None
+        if dropout:
+            draws = torch.rand(h.size(1), len(edges.pattern.col), generator=torch.Generator().manual_seed(1))
+            keep = 2.0 * (draws < 0.5).to(h.device)
+        if huge:
+            of_sources, of_targets = (scores + 100 * scores.detach() for scores in (of_sources, of_targets))
+        return attend(h, of_sources, of_targets, edges, 0.2, keep)
+
+    return function
+
+
+def pairs(left, right=None):
+    return pair_dot(left, left if right is None else right, hubs(device=left.device).pattern.col[:100].view(2, -1))
+
+
+CASES = {
+    "sum": (product(False), [(COLUMNS, 1)]),
+    "wide product": (product(True), [(COLUMNS, 260)]),
+    "learnt weights": (learnt_weights, [(813,), (COLUMNS, 7)]),
+    "row sums": (lambda x: hubs(device=x.device).row_sums() * x, [(ROWS,)]),
+    "pairs of one matrix": (pairs, [(COLUMNS, 300)]),
+    "pairs of two": (pairs, [(COLUMNS, 3), (COLUMNS, 3)]),
+    "attention with huge scores": (attention(False, False, True), [(COLUMNS, 1, 4), (COLUMNS, 1), (ROWS, 1)]),
+    "attention": (attention(True, True), [(COLUMNS, 3, 3), (COLUMNS, 3), (ROWS, 3)]),
+}
+
+
+def results(case, device, mixed=False):
+    function, shapes = CASES[case]
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape).to(device).requires_grad_() for shape in shapes]
+    with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=mixed):
+        out = function(*inputs)
+    grads = torch.autograd.grad(out, inputs, torch.randn(out.shape).to(device))
+    return [tensor.detach().cpu() for tensor in (out, *grads)]
+
+
+def switch_on(monkeypatch):
+    """Returns the list that the launches go to, as compile_kernels.py reads them."""
+    monkeypatch.setenv(gpu.SWITCH, "1")
+    monkeypatch.setattr(gpu, "DEVICE_TYPE", DEVICE.type)
+    launches = []
+    for name in KERNELS:
+        monkeypatch.setattr(kernels, name, Noted(name, launches))
+    return launches
+
+
+class Noted:
+    TYPES = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.int32: "*i32", torch.int64: "*i64"}
+    TYPES |= {int: "i32", float: "fp32"}
+
+    def __init__(self, name, launches):
+        self.name, self.kernel, self.launches = name, getattr(kernels, name), launches
+
+    def __getitem__(self, grid):
+        def launch(*args, num_warps, **named):
+            values = dict(zip(self.kernel.arg_names, args, strict=False)) | named
+            is_constant = {k: v is None or (k.isupper() and not torch.is_tensor(v)) for k, v in values.items()}
+            constants = {k: v for k, v in values.items() if is_constant[k]}
+            types = {
+                k: "constexpr" if is_constant[k] else self.TYPES[getattr(v, "dtype", type(v))]
+                for k, v in values.items()
+            }
+            self.launches.append([self.name, types, constants, num_warps])
+            self.kernel[grid](*args, num_warps=num_warps, **named)
+
+        return launch
+
+
+def assert_near(got, wanted, tolerance):
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert (ours - theirs).norm() <= tolerance * theirs.norm().clamp(min=1)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_kernels_give_the_cpu_paths_outputs_and_gradients(case, monkeypatch):
+    wanted = results(case, "cpu")
+    launches = switch_on(monkeypatch)
+    assert_near(results(case, DEVICE), wanted, 1e-4)
+    assert launches
+
+
+def test_kernels_read_bf16_and_build_for_an_h100(monkeypatch, tmp_path):
+    cases = ["learnt weights", "attention"]
+    wanted = [results(case, "cpu") for case in cases]
+    launches = switch_on(monkeypatch)
+    for case, exact in zip(cases, wanted, strict=True):
+        assert_near(results(case, DEVICE, mixed=True), exact, 3e-2)
+    assert {name for name, types, _, _ in launches if "*bf16" in types.values()} == set(KERNELS) - {"join"}
+
+    def branches(launch):
+        name, _, constants, _ = launch
+        return name, *((key, value) for key, value in constants.items() if value is None or value is True)
+
+    distinct = list({branches(launch): launch for launch in launches}.values())
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, TESTS / "compile_kernels.py", kernels.__file__, json.dumps(distinct)]
+    built = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    assert set(built.stdout.split()) == set(KERNELS)
+
+
+def test_nothing_runs_on_triton_without_the_switch(monkeypatch):
+    launches = switch_on(monkeypatch)
+    monkeypatch.delenv(gpu.SWITCH)
+    results("attention", DEVICE)
+    assert not launches
