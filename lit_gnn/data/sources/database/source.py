@@ -1,0 +1,86 @@
+"""A graph from linked tables."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lit_gnn.data.graph import Graph, Source
+from lit_gnn.data.sources.database.contents import Contents, recall, understand
+from lit_gnn.data.sources.database.schema import PlainSchema, find_table, is_whole, load_schema
+from lit_gnn.data.sources.database.storage import Stored, database_files, read_database
+from lit_gnn.errors import UserError, suggest
+
+
+class Database(Source):
+    """Linked tables: each is a node type, each foreign key a relation, and each pure join table edges.
+
+    Args:
+        path: A folder of CSV, TSV or Parquet files, each a table; or an SQLite or DuckDB file.
+        schema: A YAML file with each table's key, time, links, ignore, keep and types. Unless given it is
+            inferred, and `lit-gnn inspect` prints it.
+        ignore: Columns to leave out, as `table.column`, or as `column` for every table that has it.
+        types: Column types, named in the same way, where the inferred one is not wanted.
+        encoding: The encoding of text files that are not UTF-8, such as cp1252.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        schema: str | None = None,
+        ignore: list[str] | None = None,
+        types: dict[str, str] | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self.path = path
+        self.schema = schema
+        self.ignore = ignore
+        self.types = types
+        self.encoding = encoding
+
+    memory: dict[str, Any] | None = None
+    other_files: list[Path] = []  # in the folder, but no tables: the labels
+
+    def files(self) -> list[Path]:
+        schema = [Path(self.schema).expanduser()] if self.schema else []
+        return (database_files(Path(self.path).expanduser()) if self.path else []) + schema
+
+    @cached_property
+    def contents(self) -> Contents:
+        if self.memory:
+            return recall(self._stored(self.memory["schema"]), self.memory)
+        written = load_schema(Path(self.schema).expanduser()) if self.schema else {}
+        stored = self._stored(written if is_whole(written) else None)
+        return understand(stored, written, str(self.schema), self._extras(stored))
+
+    def read(self) -> Graph:
+        raise NotImplementedError
+
+    def _stored(self, listed: PlainSchema | None) -> Stored:
+        if self.path is None:
+            raise UserError("There is no database. Name its folder or file with --data.source.path.")
+        return read_database(
+            Path(self.path).expanduser(),
+            lambda name: listed is None or find_table(name, listed) is not None,
+            self.encoding,
+            {file.resolve() for file in self.other_files},
+        )
+
+    def _extras(self, stored: Stored) -> PlainSchema:
+        """The options `ignore` and `types` as fields of a schema."""
+        extras: PlainSchema = {name: {"ignore": [], "types": {}} for name in stored.tables}
+        for name in self.ignore or []:
+            for table, column in _columns_named(name, stored, "ignore"):
+                extras[table]["ignore"].append(column)
+        for name, kind in (self.types or {}).items():
+            for table, column in _columns_named(name, stored, "types"):
+                extras[table]["types"][column] = kind
+        return extras
+
+
+def _columns_named(name: str, stored: Stored, option: str) -> list[tuple[str, str]]:
+    every = [(title, column) for title, table in stored.tables.items() for column in table.columns]
+    found = [pair for pair in every if name.casefold() in (pair[1].casefold(), ".".join(pair).casefold())]
+    if not found:
+        hint = suggest(name, [".".join(pair) if "." in name else pair[1] for pair in every])
+        raise UserError(f"--data.source.{option}: no table has a column '{name}'. {hint}")
+    return found
