@@ -1,16 +1,22 @@
 """Linear maps and dropout that take sparse or dense features."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_gnn.errors import UserError
+from lit_gnn.nn.products import OneDnnLinear, suits_onednn
 from lit_gnn.sparse import Features, Joined, Sparse
+
+# A large dropout mask is put together from runs of this length, picked at random from a fresh stock of so many.
+RUN, STOCK = 64, 1024
 
 
 def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if isinstance(x, Tensor):
-        return F.linear(x, weight, bias)
+        return OneDnnLinear.apply(None, x, weight, bias) if suits_onednn(x, weight) else F.linear(x, weight, bias)
     out = x @ weight.t()
     return out if bias is None else out.add_(bias)
 
@@ -18,7 +24,7 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def add_linear(out: Tensor, x: Features, weight: Tensor) -> Tensor:
     """out + x @ weight.T, in `out`'s memory."""
     if isinstance(x, Tensor) and out.dtype == x.dtype == weight.dtype and not torch.is_autocast_enabled(x.device.type):
-        return out.addmm_(x, weight.t())
+        return OneDnnLinear.apply(out, x, weight, None) if suits_onednn(x, weight) else out.addmm_(x, weight.t())
     return out.add_(linear(x, weight))
 
 
@@ -52,11 +58,53 @@ class Dropout(nn.Module):
             return Sparse(x.pattern, self(x.weights))
         if x.device.type != "cpu":
             return F.dropout(x, self.p)
-        # Four 16-bit draws from each random word: torch's CPU dropout spends a word on every value.
-        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: x.numel()].view(x.shape).float()
-        dropped = min(round(self.p * 2**16), 2**16 - 1)
-        return x * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped)).to(x.dtype)
+        return x * _mask(x, self.p)
+
+    def after_relu_(self, x: Tensor) -> Tensor:
+        """ReLU and then dropout, in `x`'s memory, which no gradient may need."""
+        if self.training and self.p and x.is_cpu:
+            return _ReluDropout.apply(x, self.p)
+        return self(x.relu_())
+
+
+def _dropped_draws(p: float) -> int:
+    return min(round(p * 2**16), 2**16 - 1)
+
+
+def _kept_factor(p: float) -> float:
+    return 2**16 / (2**16 - _dropped_draws(p))
+
+
+def _independent_mask(count: int, p: float, dtype: torch.dtype) -> Tensor:
+    """Four 16-bit draws from each random word: torch's CPU dropout spends a word on every value."""
+    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[:count].float()
+    return draws.ge_(_dropped_draws(p) - 2**15).mul_(_kept_factor(p)).to(dtype)
+
+
+def _mask(x: Tensor, p: float) -> Tensor:
+    """Dropout's factors. Each has the exact chance, and two runs are alike once in STOCK times."""
+    count = x.numel()
+    if count <= 2 * STOCK * RUN:
+        return _independent_mask(count, p, x.dtype).view(x.shape)
+    stock = _independent_mask(STOCK * RUN, p, x.dtype).view(STOCK, RUN)
+    picks = torch.randint(STOCK, (-(-count // RUN),))
+    return stock.index_select(0, picks).view(-1)[:count].view(x.shape)
+
+
+class _ReluDropout(torch.autograd.Function):
+    """Keeps no mask: the output is positive exactly where both let a value through."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, p: float) -> Tensor:
+        ctx.mark_dirty(x.relu_().mul_(_mask(x, p)))
+        ctx.save_for_backward(x)
+        ctx.factor = _kept_factor(p)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.ops.aten.threshold_backward(grad, ctx.saved_tensors[0], 0).mul_(ctx.factor), None
 
 
 def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
