@@ -15,8 +15,10 @@ from lit_gnn.data import FromPyG, Tables
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.workflows import fit as fitting
 from lit_gnn.workflows import predict as predicting
+from lit_gnn.workflows.isolation import isolated
 from lit_gnn.workflows.program import Program, as_flags
 from lit_gnn.workflows.run import Run
+from lit_gnn.workflows.trust import needed
 
 Table: TypeAlias = pd.DataFrame | str | Path
 
@@ -79,6 +81,7 @@ class Model:
         predicting.stream(run, wanted, pieces.append)
         return pa.concat_tables(pieces).to_pandas()
 
+    @isolated()
     def predict(
         self,
         *,
@@ -93,15 +96,18 @@ class Model:
         predicting.ask(run, top_k, threshold, pairs, sources)
         return self._frame(run, "outputs")
 
+    @isolated()
     def embeddings(self, **inputs: Unpack[GraphInputs]) -> pd.DataFrame:
         """id, z0, z1... for each node, or each graph."""
         return self._frame(self._run(inputs), "embeddings")
 
+    @isolated()
     def test(self, **inputs: Unpack[GraphInputs]) -> dict[str, float]:
         """Scores the test part, and any labelled items that training never met."""
         return self._run(inputs).score("test")
 
 
+@isolated()
 def fit(
     config: str | Path,
     *,
@@ -117,10 +123,10 @@ def fit(
     run = _attach(fitting.start(program), inputs)
     fitting.fit(run, program.config.ckpt_path)
     assert run.folder is not None
-    trusted = [type(part).__module__ for part in (*run.model.modules(), run.data, run.data.source)]
-    return Model(run.folder / "best.ckpt", sorted(set(trusted)), inputs)
+    return Model(run.folder / "best.ckpt", needed(run.settings), inputs)
 
 
+@isolated()
 def load(path: str | Path, trust: Sequence[str] = ()) -> Model:
     """Opens a checkpoint or a run's folder. `trust` lists your own modules that it may import."""
     model = Model(Path(checkpoint_file(path)), trust)

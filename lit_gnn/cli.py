@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from lit_gnn import __version__
+from lit_gnn import __version__, signals, slurm
 from lit_gnn.commands import COMMANDS, shipped_configs
 from lit_gnn.errors import Stopped, UserError, suggest
 
@@ -43,20 +43,28 @@ def _dispatch(command: str, args: list[str]) -> None:
         raise UserError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
 
 
+def _run_to_end(command: str, args: list[str]) -> None:
+    try:
+        _dispatch(command, args)
+    except Stopped as stop:
+        with signals.listening(lambda number: None):  # a requeue is answered with SIGTERM
+            print(stop, file=sys.stderr)
+            slurm.requeue_on(stop.signal_number)
+        raise SystemExit(130) from None
+
+
 def main(args: Sequence[str] | None = None) -> None:
     """Runs one command. Bad input ends in a short message and SystemExit."""
     command, *rest = map(str, (sys.argv[1:] if args is None else args) or ["--help"])
     try:
-        _dispatch(command, rest)
+        with signals.listening():
+            _run_to_end(command, rest)
     except BrokenPipeError:  # the reader of our output, such as head, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(1) from None
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
-    except (Stopped, KeyboardInterrupt) as stop:
-        print(str(stop) or "Stopped.", file=sys.stderr)
-        raise SystemExit(130) from None
 
 
 def run() -> None:

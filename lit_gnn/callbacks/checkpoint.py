@@ -2,37 +2,38 @@
 
 import csv
 import io
-import signal
-import threading
 import time
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.callbacks.early_stopping import EarlyStoppingReason
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
-from lit_gnn.errors import Stopped
-from lit_gnn.files import atomic, write_text
+from lit_gnn import signals
+from lit_gnn.checkpoints import read_checkpoint, save_tensors
+from lit_gnn.files import write_text
 
 SAVE_EVERY_S = 5.0
 SLOW_EPOCH_S = 2.0
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class AtomicIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(path) as scratch:
-            torch.save(checkpoint, scratch)
+        save_tensors(checkpoint, path)
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
 
 
 class RunCheckpoint(ModelCheckpoint):
     """Saving every epoch would cost several times a small epoch. With no folder, nothing is written.
 
     last.ckpt always ends on a whole epoch and holds the best weights too, so a resumed run ends as an
-    unbroken one does.
+    unbroken one does. best.ckpt is written at the run's end only, once those weights are calibrated and scored.
     """
 
     def __init__(self, folder: Path | None) -> None:
@@ -43,9 +44,10 @@ class RunCheckpoint(ModelCheckpoint):
         self.best_epoch, self.best_loss = 0, 0.0
         self.history: list[dict[str, float]] = []
         self.earlier_seconds, self.clock_start = 0.0, time.perf_counter()
-        self.stopped_early = self.signalled = False
-        self._saved_epochs = 0
-        self._handlers: dict[Any, Any] = {}
+        self.wandb_id: str | None = None
+        self.saved_epochs = 0
+        self._signal: int | None = None
+        self._asked_patience: list[int] = []
 
     @property
     def seconds(self) -> float:
@@ -56,36 +58,33 @@ class RunCheckpoint(ModelCheckpoint):
         return "RunCheckpoint"
 
     def state_dict(self) -> dict[str, Any]:
-        names = ("best_weights", "best_score", "best_loss", "best_epoch", "history", "stopped_early")
+        names = ("best_weights", "best_score", "best_loss", "best_epoch", "history", "wandb_id")
         return {name: getattr(self, name) for name in names} | {"earlier_seconds": self.seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for name in self.state_dict():
+        for name in self.state_dict().keys() & state_dict.keys():
             setattr(self, name, state_dict[name])
-        self._saved_epochs = len(self.history)
+        self.saved_epochs = len(self.history)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        """The run has claimed its folder already."""
+        self._asked_patience = [stopping.patience for stopping in trainer.early_stopping_callbacks]
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        trainer.should_stop = self.stopped_early
+        for stopping, patience in zip(trainer.early_stopping_callbacks, self._asked_patience, strict=True):
+            stopping.patience = patience  # Lightning has just put the checkpoint's in its place
+            if stopping.stopping_reason == EarlyStoppingReason.PATIENCE_EXHAUSTED and stopping.wait_count < patience:
+                stopping.stopping_reason, stopping.stopped_epoch = EarlyStoppingReason.NOT_STOPPED, 0
+        trainer.should_stop = early_stop(trainer) is not None
         self._saved_at = self._epoch_start = time.perf_counter()
-        if self.folder and threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._on_signal) for number in SIGNALS}
 
-    def _on_signal(self, number: int, frame: Any) -> None:
-        self.signalled = True
-
-    def _release_signals(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        self._handlers = {}
+    def stop_after_saving(self, signal_number: int) -> None:
+        self._signal = signal_number
 
     def on_train_batch_end(self, trainer: pl.Trainer, *args: Any, **kwargs: Any) -> None:
         # A quick epoch is finished and saved. A slow one is given up if the one before it is on disk.
-        slow = self.signalled and time.perf_counter() - self._epoch_start > SLOW_EPOCH_S
-        if slow and self._saved_epochs == len(self.history):
-            raise self._stopped()
+        slow = self._signal is not None and time.perf_counter() - self._epoch_start > SLOW_EPOCH_S
+        if slow and self.saved_epochs == len(self.history):
+            signals.stop_now(self._signal)
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
@@ -93,8 +92,8 @@ class RunCheckpoint(ModelCheckpoint):
         score, loss = (pl_module.epoch_metrics[f"val/{name}"] for name in (pl_module.monitor, "loss"))
         sign = 1 if pl_module.mode == "max" else -1
         # A small or easy validation part is soon perfect, and then only the loss tells epochs apart.
-        surer = sign * score == self.best_score == 1 and loss < self.best_loss
-        if self.best_score is None or sign * score > sign * self.best_score or surer:
+        perfect_with_less_loss = pl_module.mode == "max" and score == self.best_score == 1 and loss < self.best_loss
+        if self.best_score is None or sign * score > sign * self.best_score or perfect_with_less_loss:
             self.best_score, self.best_loss = score, loss
             self._keep_weights(pl_module, trainer.current_epoch)
 
@@ -104,12 +103,11 @@ class RunCheckpoint(ModelCheckpoint):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         self.history.append({"epoch": trainer.current_epoch} | pl_module.epoch_metrics)
-        self.stopped_early = any(callback.stopped_epoch for callback in trainer.early_stopping_callbacks)
         now = time.perf_counter()
         final = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         final |= trainer.global_step == trainer.max_steps
         due = final or now - self._saved_at > SAVE_EVERY_S or now - self._epoch_start > SLOW_EPOCH_S
-        stop = self.signalled
+        stop = self._signal is not None
         if trainer.world_size > 1:
             votes = trainer.strategy.reduce(torch.tensor([due, stop], device=pl_module.device).float(), reduce_op="sum")
             due, stop = (votes > 0).tolist()
@@ -118,38 +116,35 @@ class RunCheckpoint(ModelCheckpoint):
         if self.folder and (due or stop):
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
             self.last_model_path = str(self.folder / "last.ckpt")
-            self.save_best(trainer, pl_module)
-            self._saved_at, self._saved_epochs = time.perf_counter(), len(self.history)
+            if trainer.is_global_zero:
+                self._write_curves(self.folder / "metrics.csv")
+            self._saved_at, self.saved_epochs = time.perf_counter(), len(self.history)
         if stop:
-            raise self._stopped()
+            signals.stop_now(self._signal)
         self._epoch_start = time.perf_counter()
 
-    def _stopped(self) -> Stopped:
-        if not self._saved_epochs:
-            return Stopped("Stopped before the first epoch ended.")
-        return Stopped(
-            f"Stopped after {self._saved_epochs} epochs. To go on: lit-gnn fit --ckpt_path {self.folder}/last.ckpt"
-        )
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if self._signal is not None:  # it came during the last save
+            signals.stop_now(self._signal)
+        signals.listen(signals.stop_now)
 
-    def save_best(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
-        if self.folder is None:
-            return
-        self.best_model_path = str(self.folder / "best.ckpt")
-        if not trainer.is_global_zero:
-            return
-        checkpoint: dict[str, Any] = {"state_dict": self.best_weights, "epoch": self.best_epoch}
-        checkpoint["pytorch-lightning_version"] = pl.__version__
-        model.on_save_checkpoint(checkpoint)
-        checkpoint[type(trainer.datamodule).__qualname__] = checkpoint["lit_gnn"]["data"]  # type: ignore[attr-defined]
-        trainer.strategy.checkpoint_io.save_checkpoint(checkpoint, self.best_model_path)
+    def _write_curves(self, path: Path) -> None:
         text = io.StringIO()
         writer = csv.DictWriter(text, list({name: None for row in self.history for name in row}), lineterminator="\n")
         writer.writeheader()
         writer.writerows(self.history)
-        write_text(self.folder / "metrics.csv", text.getvalue())
+        write_text(path, text.getvalue())
 
-    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._release_signals()
+    def best_checkpoint(self, trainer: pl.Trainer, model: pl.LightningModule) -> dict[str, Any]:
+        """What best.ckpt holds, from a model that has the best weights and is calibrated."""
+        checkpoint: dict[str, Any] = {"state_dict": model.state_dict(), "epoch": self.best_epoch}
+        checkpoint["pytorch-lightning_version"] = pl.__version__
+        model.on_save_checkpoint(checkpoint)
+        checkpoint[type(trainer.datamodule).__qualname__] = checkpoint["lit_gnn"]["data"]  # type: ignore[attr-defined]
+        return checkpoint
 
-    def on_exception(self, trainer: pl.Trainer, pl_module: pl.LightningModule, exception: BaseException) -> None:
-        self._release_signals()
+
+def early_stop(trainer: pl.Trainer) -> EarlyStopping | None:
+    """The callback that has stopped the run, if one has."""
+    going = EarlyStoppingReason.NOT_STOPPED
+    return next((callback for callback in trainer.early_stopping_callbacks if callback.stopping_reason != going), None)

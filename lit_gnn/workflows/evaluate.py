@@ -2,8 +2,8 @@
 
 import itertools
 import json
-import shutil
 import statistics
+from collections.abc import Iterator
 from typing import Any
 
 from jsonargparse import Namespace
@@ -15,7 +15,7 @@ from lit_gnn.files import write_json
 from lit_gnn.objectives import LOWER_IS_BETTER
 from lit_gnn.reports import terminal
 from lit_gnn.workflows.fit import train
-from lit_gnn.workflows.folder import claim_study, locked
+from lit_gnn.workflows.folder import check_free, locked
 from lit_gnn.workflows.program import Program, read_yaml
 from lit_gnn.workflows.series import Series
 
@@ -107,34 +107,58 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
     return [*terminal.table([header, *rows]), note]
 
 
-def _result(series: Series, config: Namespace, name: str, seed: int, fold: int | None) -> dict[str, Any]:
+def _planned(
+    config: Namespace, prefix: str, runs: list[tuple[int, int | None]]
+) -> Iterator[tuple[dict[str, Any], Namespace]]:
+    """One setting's runs: the words that the summary has for each, and its config."""
+    for seed, fold in runs:
+        own = config.clone()
+        own.seed_everything, own.data.init_args.split.fold = seed, fold or 0
+        if fold is None:
+            yield {"seed": seed, "folder": f"{prefix}seed{seed}"}, own
+        else:
+            yield {"seed": seed, "fold": fold, "folder": f"{prefix}seed{seed}_fold{fold}"}, own
+
+
+def _check_own(series: Series, name: str, config: Namespace) -> None:
+    """A run's folder must hold no run, or this very one. Other files in it are left alone."""
+    folder = series.folder / name
+    if not (folder / "last.ckpt").exists() and not (folder / "results.json").exists():
+        check_free(folder)
+        return
+    file = folder / "config.yaml"
+    if not file.is_file() or not series.is_same(file, read_yaml(str(file)), config):
+        raise UserError(f"{folder} holds a run that is not this study's. Move it, or choose another --run_dir.")
+
+
+def _result(series: Series, name: str, config: Namespace) -> dict[str, Any]:
     folder = series.folder / name
     if not (folder / "results.json").exists():
-        shutil.rmtree(folder, ignore_errors=True)  # this study's own run, cut short
-        config = config.clone()
-        config.seed_everything, config.data.init_args.split.fold = seed, fold or 0
-        train(series.run(config, name, keeps_files=True), test=series.program.config.test)
-    results = json.loads((folder / "results.json").read_text(encoding="utf-8"))
-    return {"seed": seed, **({} if fold is None else {"fold": fold}), "folder": name} | results
+        last = folder / "last.ckpt" if (folder / "last.ckpt").exists() else None
+        run = series.run(config, name, keeps_files=True, resume=last)
+        train(run, None if last is None else str(last), test=series.program.config.test)
+    result = json.loads((folder / "results.json").read_text(encoding="utf-8"))
+    metric = result["monitor"] if result["monitor"] in result["val"] else next(iter(result["val"]))
+    print(f"{name}: val {metric} {result['val'][metric]:.4f}, {result['train_s']:.1f} s", flush=True)
+    return result
 
 
 def main(command: str, args: list[str]) -> None:
     program = Program(command, args, add_options)
-    series, settings, runs = Series(program), read_grid(program.config.grid), repeats(program.config)
-    configs = [series.config(setting) for setting in settings]
-    for config in configs:  # a bad setting stops the study now, not an hour into it
-        first = series.run(config, "", keeps_files=False).prepare()
-    claim_study(series.folder, series.identity(first, grid=settings, test=program.config.test))
-    summaries = []
-    with locked(series.folder):
-        for number, (setting, config) in enumerate(zip(settings, configs, strict=True)):
-            results = []
-            for seed, fold in runs:
-                name = f"setting{number}_" * bool(setting) + f"seed{seed}" + f"_fold{fold}" * (fold is not None)
-                results.append(result := _result(series, config, name, seed, fold))
-                metric = result["monitor"] if result["monitor"] in result["val"] else next(iter(result["val"]))
-                print(f"{name}: val {metric} {result['val'][metric]:.4f}, {result['train_s']:.1f} s", flush=True)
-            summaries.append(summarise(results))
-        summary = compare(settings, summaries) if settings[0] else summaries[0]
+    series, settings = Series(program, args), read_grid(program.config.grid)
+    is_grid, runs, plans = bool(settings[0]), repeats(program.config), []
+    for number, setting in enumerate(settings):
+        config = series.config(setting)
+        first = series.run(config, "", keeps_files=False).prepare()  # a bad setting stops the study now, not later
+        plans.append(list(_planned(config, f"setting{number}_" if is_grid else "", runs)))
+    configs = {labels["folder"]: config for plan in plans for labels, config in plan}
+    series.claim(first, list(configs), grid=settings, test=program.config.test)
+    with series.saying_how_to_go_on(), locked(series.folder):
+        for name, config in configs.items():
+            _check_own(series, name, config)
+        summaries = [
+            summarise([labels | _result(series, labels["folder"], config) for labels, config in plan]) for plan in plans
+        ]
+        summary = compare(settings, summaries) if is_grid else summaries[0]
         write_json(series.folder / "summary.json", summary)
     print("", *summary_lines(summary), f"Summary: {series.folder / 'summary.json'}", sep="\n")

@@ -1,26 +1,25 @@
 """Train, calibrate the best weights on validation data, and test them."""
 
-import resource
-import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+from jsonargparse import Namespace
 from pytorch_lightning.callbacks import EarlyStopping
 
+from lit_gnn import signals
+from lit_gnn.callbacks.checkpoint import early_stop
+from lit_gnn.checkpoints import save_tensors
 from lit_gnn.errors import UserError
 from lit_gnn.files import atomic, write_json
 from lit_gnn.reports import terminal
-from lit_gnn.workflows.folder import check_free, claimed, folder_for
+from lit_gnn.startup import peak_mb
+from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeued_into, job_mark
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.tracking import track_results, tracked, tracker
-
-
-def peak_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = False) -> dict[str, Any]:
@@ -33,7 +32,7 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
     saver.clock_start = time.perf_counter()
     run.prepare()
     data.check_unchanged()
-    for stage in ("val", "test")[: 1 + test]:
+    for stage in ["val", "test"] if test else ["val"]:
         data.examples(stage)  # too dense a graph fails here, before any training
     saver.clock_start += data.read_seconds
     if loud:
@@ -43,18 +42,18 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
             f"val/{model.monitor}", 0, run.patience, mode=model.mode, check_on_train_epoch_end=False
         )
         run.trainer.callbacks.insert(0, stopping)  # type: ignore[attr-defined]
-    with ExitStack() as stack:
+    with run.saying_how_to_go_on(), ExitStack() as stack:
         if run.folder and writes:
-            stack.enter_context(claimed(run.folder, run.settings, in_place))
+            stack.enter_context(claimed(run.folder, run.settings, in_place, run.job_mark))
         stack.enter_context(tracked(run))
         run.call("fit", ckpt_path=resume and Path(resume).absolute(), weights_only=True)
         if not saver.history:
             raise UserError("No epoch ran. Set --trainer.max_epochs to at least 1.")
+        if resume and loud and run.checkpoint and len(saver.history) == run.checkpoint["epoch"] + 1:
+            run.say(_why_no_epoch_ran(run))
         results = _conclude(run, round(saver.seconds, 3), test)
         if run.folder and writes:
-            with atomic(run.folder / "split.parquet") as scratch:
-                pq.write_table(data.split_table(), scratch)
-            write_json(run.folder / "results.json", results | {"peak_mb": peak_mb()})
+            _write_outcome(run, run.folder, results | {"peak_mb": peak_mb()})
         if run.folder and writes and loud and run.settings["report"]:
             from lit_gnn.reports.report import add_report
 
@@ -65,6 +64,27 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
     return results | {"peak_mb": peak_mb()}
 
 
+def _why_no_epoch_ran(run: Run) -> str:
+    done = len(run.saver.history)
+    if (stopping := early_stop(run.trainer)) is not None:
+        return (
+            f"No further epoch ran: the run stopped early after {done} epochs, by its {stopping.monitor}. To train "
+            f"on, give a patience above {stopping.wait_count}, or --patience null."
+        )
+    return f"No further epoch ran: the run has done its {done}. To train on, raise --trainer.max_epochs."
+
+
+def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:
+    """Replaces the model and its scores together, so that a results.json always describes the best.ckpt beside it."""
+    with atomic(folder / "split.parquet") as scratch:
+        pq.write_table(run.data.split_table(), scratch)
+    with signals.held_back(), atomic(folder / "results.json") as scores, atomic(folder / "best.ckpt") as model:
+        save_tensors(run.saver.best_checkpoint(run.trainer, run.model), model)
+        write_json(scores, results)
+        for outdated in ("results.json", "report.html"):  # a kill between the two renames then leaves no scores
+            (folder / outdated).unlink(missing_ok=True)
+
+
 def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     model, saver = run.model, run.saver
     model.load_state_dict(saver.best_weights)
@@ -72,18 +92,29 @@ def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     run.score("val")
     run.trainer.loggers = loggers
     model.calibrate()
-    saver.best_weights = {name: value.clone() for name, value in model.state_dict().items()}
-    saver.save_best(run.trainer, model)
     results: dict[str, Any] = {"val": model.score("val")} | ({"test": run.score("test")} if test else {})
     results |= {"counts": run.data.counts(), "monitor": model.monitor, **model.facts()}
     results |= {"epochs": len(saver.history), "best_epoch": saver.best_epoch, "train_s": train_s}
     return results | {"parameters": sum(parameter.numel() for parameter in model.parameters())}
 
 
-def start(program: Program) -> Run:
-    config, checkpoint = program.config, program.checkpoint
-    if checkpoint is None:
-        return Run(program, folder=folder_for(config.run_dir))
+def start(program: Program, mark: str | None = None) -> Run:
+    """`mark` names this command of a SLURM job, which after a requeue goes on from its own last save."""
+    config = program.config
+    if config.ckpt_path and not config.run_dir:
+        folder = Path(config.ckpt_path).parent
+    else:
+        folder = folder_for(config.run_dir, mark)
+    if is_requeued_into(folder, mark) and not (config.ckpt_path and folder.samefile(Path(config.ckpt_path).parent)):
+        program.go_on_from(folder / "last.ckpt")
+    if program.checkpoint is not None:
+        _check_can_go_on(config, program.checkpoint)
+    run = Run(program, folder=folder)
+    run.job_mark = mark
+    return run
+
+
+def _check_can_go_on(config: Namespace, checkpoint: dict[str, Any]) -> None:
     if "loops" not in checkpoint:
         raise UserError(
             f"{config.ckpt_path} holds weights only. Go on from the run's last.ckpt, or start a new run from "
@@ -91,7 +122,6 @@ def start(program: Program) -> Run:
         )
     if 0 <= (config.trainer.max_epochs or -1) <= checkpoint["epoch"]:
         raise UserError(f"The run is past --trainer.max_epochs {config.trainer.max_epochs} already. Raise it.")
-    return Run(program, folder=Path(config.run_dir) if config.run_dir else Path(config.ckpt_path).parent)
 
 
 def fit(run: Run, resume: str | None) -> None:
@@ -101,4 +131,4 @@ def fit(run: Run, resume: str | None) -> None:
 
 def main(command: str, args: list[str]) -> None:
     program = Program(command, args)
-    fit(start(program), program.config.ckpt_path)
+    fit(start(program, job_mark(args)), program.config.ckpt_path)

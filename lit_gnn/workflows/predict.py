@@ -66,7 +66,11 @@ def main(command: str, args: list[str]) -> None:
     paths = {"outputs": config.output, "embeddings": config.embeddings, "clusters": config.clusters}
     if not config.output and (not any(paths.values()) or any(value is not None for value in asked)):
         paths["outputs"] = beside / "predictions.csv"
-    inputs = [*run.data.source.files(), *map(Path, filter(None, [config.pairs, config.sources]))]
+    inputs = [
+        *run.data.source.files(),
+        *program.stored_inputs(),
+        *map(Path, filter(None, [config.pairs, config.sources])),
+    ]
     inputs += [beside / name for name in RUN_FILES]
     writers = {wanted: TableWriter(path, inputs) for wanted, path in paths.items() if path}
     if len({writer.path.resolve() for writer in writers.values()}) < len(writers):

@@ -3,9 +3,12 @@
 import argparse
 import json
 import logging
+import os
 import re
+import secrets
 import warnings
 from collections.abc import Callable, Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,7 +24,8 @@ from lit_gnn.commands import COMMANDS, shipped_configs
 from lit_gnn.data import BaseData
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.tasks import Task
-from lit_gnn.workflows.trust import only_trusted
+from lit_gnn.workflows import trust
+from lit_gnn.workflows.isolation import LIGHTNING_LOGGERS
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -85,10 +89,29 @@ def as_flags(options: dict[str, Any]) -> list[str]:
     return [f"--{name.lstrip('-')}={value}" for name, value in text.items()]
 
 
+def _with_nulls_nested(args: list[str]) -> list[str]:
+    """jsonargparse hands a null down to a nested class as the text "None", unless it comes inside a mapping."""
+    words: list[str] = []
+    for word in args:
+        option, _, value = word.partition("=")
+        if word == "null" and words and re.fullmatch(r"--[\w.]+", words[-1]):
+            option = words.pop()
+        elif not (re.fullmatch(r"--[\w.]+", option) and value in ("null", "None")):  # a W&B sweep writes None
+            words.append(word)
+            continue
+        top, *inner = option.split(".")
+        if option.startswith(("--model.", "--data.", "--trainer.logger.")):
+            words.append(f"{top}={json.dumps(reduce(lambda value, name: {name: value}, reversed(inner), None))}")
+        else:
+            words.append(f"{option}=null")
+    return words
+
+
 def _resolve_names(args: list[str]) -> Iterator[str]:
     """Shipped configs and schedulers by name, and heads in any letter case."""
     heads = {name.lower(): name for name in nn.__all__ if issubclass(getattr(nn, name), nn.Head)}
-    words = iter(args)
+    schedulers = {name: f"torch.optim.lr_scheduler.{name}" for name in lr_scheduler.__all__}
+    words = iter(_with_nulls_nested(args))
     for word in words:
         flag, joined, value = word.partition("=")
         if flag not in ("--config", "-c", "--model.head", "--model.lr_scheduler"):
@@ -98,7 +121,7 @@ def _resolve_names(args: list[str]) -> Iterator[str]:
         elif flag == "--model.head":
             yield f"{flag}={heads.get(value.lower(), value)}"
         elif flag == "--model.lr_scheduler":  # Lightning has a ReduceLROnPlateau too
-            yield f"{flag}={'torch.optim.lr_scheduler.' * (value in lr_scheduler.__all__)}{value}"
+            yield f"{flag}={schedulers.get(value, value)}"
         else:
             yield f"--config={value if value.startswith('{') else find_config(value)}"
 
@@ -149,13 +172,20 @@ def _as_typed(message: str, args: list[str]) -> str:
     return message.replace("Expected a list", "Expected a list, such as '[a,b]'")
 
 
+def _random_seed() -> int:
+    # Lightning starts the further ranks of a machine with these two, so that all share the first one's seed.
+    inherited = os.environ.get("PL_GLOBAL_SEED") if "LOCAL_RANK" in os.environ else None
+    return secrets.randbelow(2**31) if inherited is None else int(inherited)
+
+
 class Program(LightningCLI):
     """Parses one command's arguments. A checkpoint's config comes first, so flags beside it win."""
 
     def __init__(self, command: str, args: list[str], add_options: AddOptions | None = None) -> None:
         self.command, self.add_options = command, add_options
         self.checkpoint: dict[str, Any] | None = None
-        for name in ("pytorch_lightning", "lightning_fabric"):
+        self.draws_seed = False
+        for name in LIGHTNING_LOGGERS:
             logging.getLogger(name).setLevel(logging.WARNING)
         for message in NOISE:
             warnings.filterwarnings("ignore", message)
@@ -192,7 +222,9 @@ class Program(LightningCLI):
             parser.add_argument(
                 "--ckpt_path", type=str | None, help="A run's folder or checkpoint; for fit, last.ckpt."
             )
-            parser.add_argument("--trust", action="append", help="A module of your own that the checkpoint may import.")
+            parser.add_argument(
+                "--trust", action="append", help="A module or an option that the checkpoint may choose."
+            )
         if self.command in ("fit", "evaluate", "tune"):
             parser.add_argument(
                 "--run_dir", type=str | None, help="The run's folder. Unless set, a new one under runs/."
@@ -217,10 +249,31 @@ class Program(LightningCLI):
         self.config = self.with_flags(args, start)
         if start is None and self.config.get("ckpt_path"):
             raise UserError("Give ckpt_path as a flag, not in a config file.")
-        if start is not None:
-            self._check_kept(start)
         if self.config.seed_everything is False:
             raise UserError("--seed_everything must be a number, or true for a random one.")
+        if self.config.seed_everything is True:
+            self.draws_seed = True
+            self.config.seed_everything = _random_seed() if start is None else start.seed_everything
+        if start is not None:
+            self._check_kept(start)
+
+    def _set_seed(self) -> None:
+        """Each run seeds itself. Parsing leaves the process's generators alone."""
+
+    def go_on_from(self, path: Path) -> None:
+        """As if --ckpt_path had been given, where the arguments are all those that began the run."""
+        start = self._checkpoint_config(str(path), trust.needed(self.plain(self.config)))
+        self.config.ckpt_path = str(path)
+        if self.draws_seed:
+            self.config.seed_everything = start.seed_everything
+        self._check_kept(start)
+
+    def stored_inputs(self) -> list[Path]:
+        """The files that the checkpoint's run read, whatever flags now stand in their place."""
+        config = self.checkpoint["lit_gnn"]["config"] if self.checkpoint else {}
+        named = [Path(text) for _, text in trust.texts([config.get("data"), config.get("model")])]
+        folders = [path for path in named if path.is_absolute() and os.path.isdir(path)]
+        return [*filter(os.path.isfile, named), *(file for folder in folders for file in folder.iterdir())]
 
     def _check_kept(self, start: Namespace) -> None:
         if self.config.data.init_args.split != start.data.init_args.split:
@@ -239,15 +292,9 @@ class Program(LightningCLI):
 
     def with_flags(self, args: list[str], config: Namespace | None) -> Namespace:
         try:
-            parsed = self.parser.parse_args(list(_resolve_names(args)), namespace=config and config.clone())
+            return self.parser.parse_args(list(_resolve_names(args)), namespace=config and config.clone())
         except UserError as error:
             raise UserError(f"{_as_typed(str(error), args)}{self._nearest_option(args, config)}") from error
-        # jsonargparse turns a null for a nested text option into the text "None".
-        nulls = re.findall(r"--([\w.]+)[= ]null(?= |$)", " ".join(args).replace("init_args.", ""))
-        for key, value in list(parsed.items()):
-            if value == "None" and key.replace("init_args.", "") in nulls:
-                parsed[key] = None
-        return parsed
 
     def _nearest_option(self, args: list[str], config: Namespace | None) -> str:
         words = list(_resolve_names(args))
@@ -256,7 +303,7 @@ class Program(LightningCLI):
         except UserError:
             return ""
         known = list(options_of(base.as_dict()))
-        flags = (word[2:].partition("=")[0].replace("init_args.", "").rstrip("+") for word in words if word[:2] == "--")
+        flags = (word[2:].partition("=")[0].replace("init_args.", "").rstrip("+") for word in args if word[:2] == "--")
         unknown = [flag for flag in flags if flag not in known and not flag.endswith(("class_path", "config"))]
         ending = [option for option in known if unknown and option.endswith((f".{unknown[0]}", f"_{unknown[0]}"))]
         hint = f"Did you mean '{ending[0]}'?" if ending else suggest(unknown[0], known) if unknown else ""
@@ -272,8 +319,15 @@ class Program(LightningCLI):
         config = {key: config[key] for key in RUN_KEYS if key in config}
         if self.command != "fit":  # the devices and loggers of training are not this machine's business
             config["trainer"] = {"precision": config.get("trainer", {}).get("precision")}
-        with only_trusted(config, list(filter(None, trusted)), path):
-            return self.parser.parse_object(config)
+        return self.parse_stored(config, list(filter(None, trusted)), path)
+
+    def parse_stored(self, config: dict[str, Any], trusted: list[str], path: str) -> Namespace:
+        """A config that was found in the file at `path`, and which the user did not write."""
+        with trust.only_trusted_imports(trusted, path):
+            parsed = self.parser.parse_object(config)
+            dumped = self._dump(parsed)
+        trust.check(dumped, trusted, path)
+        return parsed
 
     def instantiate_classes(self) -> None:
         """A workflow makes as many runs as it needs."""
@@ -284,5 +338,8 @@ class Program(LightningCLI):
         for key in PATH_KEYS:
             if isinstance(config.get(key), str):
                 config[key] = str(Path(config[key]).expanduser().absolute())
+        return self._dump(config)
+
+    def _dump(self, config: Namespace) -> dict[str, Any]:
         dumped = json.loads(self.parser.dump(config, format="json", skip_unset=False, skip_validation=True))
         return {key: dumped[key] for key in RUN_KEYS}

@@ -1,5 +1,6 @@
 """One config made into a DataModule, a LightningModule and a Trainer."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,30 +11,57 @@ import torch
 from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from lit_gnn import signals
 from lit_gnn.callbacks.average import Average
 from lit_gnn.callbacks.checkpoint import AtomicIO, RunCheckpoint
+from lit_gnn.callbacks.interrupts import Interrupts
 from lit_gnn.callbacks.progress import Progress
 from lit_gnn.data import BaseData
-from lit_gnn.errors import UserError
+from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.tasks import Task
+from lit_gnn.workflows import trust
 from lit_gnn.workflows.program import Program
 
-LOGGER_FOLDER = "trainer.logger.init_args.save_dir"
+WHOLE_PARTS = "Scores and predictions cover their whole part"
+# Trainer options that must keep their usual value, and why.
+FIXED_OPTIONS = {
+    "use_distributed_sampler": ((False,), "lit-gnn shares the items between ranks by itself"),
+    "enable_checkpointing": ((None, True), "A run keeps its best weights through its checkpoint callback"),
+    "barebones": ((False,), "A run keeps its best weights through its checkpoint callback"),
+    "fast_dev_run": ((False,), "It cuts validation short and saves nothing; try --trainer.max_steps 1"),
+    "overfit_batches": ((0,), "It cuts validation short; try --trainer.limit_train_batches"),
+    "limit_val_batches": ((None,), WHOLE_PARTS),
+    "limit_test_batches": ((None,), WHOLE_PARTS),
+    "limit_predict_batches": ((None,), WHOLE_PARTS),
+}
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
+def is_wandb(logger: Any) -> bool:
+    return isinstance(logger, Namespace) and "Wandb" in logger.class_path
+
+
 class Run:
-    def __init__(self, program: Program, config: Namespace | None = None, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        config: Namespace | None = None,
+        folder: Path | None = None,
+        checkpoint: dict[str, Any] | None = None,
+        logs: Path | None = None,
+    ) -> None:
+        """With no `folder`, the run writes no files of its own. Loggers write in `logs`, or else in `folder`."""
         config = (program.config if config is None else config).clone()
-        self.checkpoint, self.folder, self.patience = program.checkpoint, folder, config.patience
+        self.checkpoint, self.folder, self.patience = checkpoint or program.checkpoint, folder, config.patience
+        self.job_mark: str | None = None
         self.settings = program.plain(config)
-        if folder is not None and LOGGER_FOLDER in config:
-            config[LOGGER_FOLDER] = str(folder.absolute())  # W&B's service keeps the folder that it started in
-        pl.seed_everything(config.seed_everything, verbose=False)
+        self._logs = logs or folder
+        self._place_loggers(config)
         with self._blaming_the_config():
+            pl.seed_everything(config.seed_everything, verbose=False)
             made = program.parser.instantiate(config)
             self.model: Task = made.model
             self.data: BaseData = made.data
@@ -42,6 +70,18 @@ class Run:
         self.model.config = self.settings
         if self.checkpoint is not None:
             self.data.load_state_dict(self.checkpoint["lit_gnn"]["data"])
+
+    def _place_loggers(self, config: Namespace) -> None:
+        """A logger with no save_dir of its own writes in the run's folder. A resumed run keeps its W&B run."""
+        saved = (self.checkpoint or {}).get("callbacks", {}).get("RunCheckpoint", {})
+        for logger in listed(config.trainer.logger):
+            if not isinstance(logger, Namespace):
+                continue
+            options = logger.init_args
+            if self._logs is not None and options.get("save_dir") == "." and not options.get("dir"):
+                options.save_dir = str(self._logs.absolute())  # W&B's service keeps the folder that it started in
+            if is_wandb(logger) and self.folder is not None and not (options.id or options.version):
+                options.id = saved.get("wandb_id")
 
     @staticmethod
     @contextmanager
@@ -55,14 +95,10 @@ class Run:
             raise UserError(" ".join(str(cause).split())) from error
 
     def _trainer(self, options: dict[str, Any]) -> pl.Trainer:
-        if options["use_distributed_sampler"] or options["enable_checkpointing"] is False or options["fast_dev_run"]:
-            raise UserError(
-                "lit-gnn shards and saves by itself. Drop use_distributed_sampler, enable_checkpointing "
-                "and fast_dev_run."
-            )
-        if options["limit_val_batches"] is not None or options["limit_test_batches"] is not None:
-            raise UserError("Scores cover their whole part. Drop limit_val_batches and limit_test_batches.")
-        callbacks = [self.saver, *_listed(options["callbacks"])]
+        for name, (usual, reason) in FIXED_OPTIONS.items():
+            if options[name] not in usual:
+                raise UserError(f"Drop --trainer.{name}. {reason}.")
+        callbacks = [self.saver, Interrupts(self.saver), *listed(options["callbacks"])]
         if self.settings["average"] is not None:
             callbacks.append(Average(self.settings["average"]))
         if options["enable_progress_bar"] is not False and not any(
@@ -71,7 +107,8 @@ class Run:
             callbacks.append(Progress())
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
             options["accelerator"] = "cpu"  # Apple's GPUs have no sparse products
-        options.update(callbacks=callbacks, plugins=[AtomicIO(), *_listed(options["plugins"])])
+        options.update(callbacks=callbacks, plugins=[AtomicIO(), *listed(options["plugins"])])
+        options["default_root_dir"] = options["default_root_dir"] or self._logs
         return pl.Trainer(**options)
 
     def prepare(self) -> "Run":
@@ -95,8 +132,12 @@ class Run:
 
     def call(self, name: str, **options: Any) -> None:
         """Runs one of the Trainer's loops."""
+        # Given no checkpoint under SLURM, Lightning would load any hpc_ckpt_N.ckpt that lies in its root folder.
+        self.trainer.ckpt_path = None
+        self.trainer._checkpoint_connector._user_managed = not options.get("ckpt_path")
         try:
-            getattr(self.trainer, name)(self.model, datamodule=self.data, **options)
+            with signals.listening():
+                getattr(self.trainer, name)(self.model, datamodule=self.data, **options)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 "The device ran out of memory. Use --data.loader sampled, or a smaller --data.batch_size."
@@ -106,8 +147,27 @@ class Run:
                 isinstance(error, torch.distributed.DistError) or "gloo" in str(error)
             ):
                 raise
-            way_out = f" To go on: lit-gnn fit --ckpt_path {self.folder}/last.ckpt" if self.folder else ""
-            raise UserError(f"Another rank of this run has died or cannot be reached.{way_out}") from error
+            raise UserError(
+                f"Another rank of this run has died or cannot be reached. {self._way_on()}".strip()
+            ) from error
+
+    def _way_on(self) -> str:
+        if self.folder is None or not (self.folder / "last.ckpt").exists():
+            return ""
+        words = ["lit-gnn", "fit", "--ckpt_path", str(self.folder / "last.ckpt")]
+        words += [f"--trust={word}" for word in trust.needed(self.settings)]
+        return f"To go on: {shlex.join(words)}"
+
+    @contextmanager
+    def saying_how_to_go_on(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped as stop:
+            epochs = self.saver.saved_epochs
+            when = f"after {epochs} epochs" if epochs else "before the first save"
+            raise Stopped(f"Stopped {when}. {self._way_on()}".strip(), stop.signal_number) from None
+        except DiskFull as error:
+            raise DiskFull(f"{error} {self._way_on()}".strip()) from error
 
     def score(self, stage: str) -> dict[str, float]:
         self.call("validate" if stage == "val" else "test", verbose=False)

@@ -1,33 +1,49 @@
 """What evaluate and tune share: many runs of one program, in one process, on data that is read once."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
 
+from lit_gnn.checkpoints import read_checkpoint
 from lit_gnn.data import Source
-from lit_gnn.errors import UserError
-from lit_gnn.workflows.folder import folder_for
-from lit_gnn.workflows.program import Program, as_flags
-from lit_gnn.workflows.run import LOGGER_FOLDER, Run
+from lit_gnn.errors import Stopped, UserError
+from lit_gnn.workflows import trust
+from lit_gnn.workflows.folder import check_free, folder_for, job_mark, write_config
+from lit_gnn.workflows.program import Program, as_flags, read_yaml
+from lit_gnn.workflows.run import Run, is_wandb, listed
 
 
 class Series:
-    def __init__(self, program: Program) -> None:
-        self.program, self.folder = program, folder_for(program.config.run_dir)
+    def __init__(self, program: Program, args: list[str]) -> None:
+        self.program, self.folder = program, folder_for(program.config.run_dir, job_mark([program.command, *args]))
         self._source: tuple[Any, Source] | None = None
+        self._file = self.folder / "study.yaml"
+        if program.draws_seed and self._file.is_file():
+            program.config.seed_everything = read_yaml(str(self._file))["config"]["seed_everything"]
 
     def config(self, changes: dict[str, Any]) -> Namespace:
         config = self.program.config
         return self.program.with_flags(as_flags(changes), config) if changes else config.clone()
 
-    def run(self, config: Namespace, name: str, keeps_files: bool) -> Run:
-        if LOGGER_FOLDER in config and "Wandb" in config.trainer.logger.class_path:
-            config = config.clone()
-            logger = config.trainer.logger
-            logger.init_args.save_dir, logger.init_args.name = str(self.folder.absolute()), name
+    def _named(self, config: Namespace, name: str) -> Namespace:
+        """The config with a W&B run of its own, in the study's group."""
+        config = config.clone()
+        for logger in filter(is_wandb, listed(config.trainer.logger)):
+            options = logger.init_args
+            options.name = name
+            if options.id or options.version:
+                options.id, options.version = f"{options.version or options.id}-{name}", None
             logger.dict_kwargs = {"group": self.folder.resolve().name} | dict(logger.get("dict_kwargs") or {})
-        run = Run(self.program, config, self.folder / name if keeps_files else None)
+        return config
+
+    def run(self, config: Namespace, name: str, keeps_files: bool, resume: Path | None = None) -> Run:
+        folder = self.folder / name if keeps_files else None
+        checkpoint = None if resume is None else read_checkpoint(resume)
+        run = Run(self.program, self._named(config, name), folder, checkpoint, logs=folder or self.folder)
         if run.trainer.world_size > 1:
             raise UserError(
                 f"{self.program.command} runs on one device. Drop --trainer.devices; to use several, start one "
@@ -39,8 +55,48 @@ class Series:
         run.data.source, run.data.keeps_source = self._source[1], True
         return run
 
-    def identity(self, run: Run, **more: Any) -> dict[str, Any]:
-        """What must not change between the start of a study and its continuation."""
+    def is_same(self, file: Path, stored: Any, config: Namespace) -> bool:
+        """Whether a config that `file` holds gives the runs that `config` does, whatever its logger."""
+        ours = self.program.plain(config)
+        if not isinstance(stored, dict) or stored.keys() != ours.keys():
+            return False
+        try:
+            if _training_settings(stored, ours) == _training_settings(ours, ours):
+                return True
+            # Parsing gives the options of later versions their usual values.
+            stored = stored | {"trainer": stored["trainer"] | {"logger": False}}
+            parsed = self.program.parse_stored(stored, trust.needed(ours), str(file))
+        except (UserError, KeyError, TypeError):
+            return False
+        return _training_settings(self.program.plain(parsed), ours) == _training_settings(ours, ours)
+
+    def claim(self, run: Run, run_names: list[str], **more: Any) -> None:
+        """Begins the study, or checks that the one in its folder has the same settings and inputs."""
         files: list[Path] = [file for file in run.data.source.files() if file.is_file()]
         marks = {str(file.resolve()): [file.stat().st_size, file.stat().st_mtime_ns] for file in files}
-        return {"config": self.program.plain(self.program.config), "inputs": marks} | more
+        identity = {"inputs": marks} | more
+        if not self._file.exists():
+            for folder in (self.folder, *(self.folder / name for name in run_names)):
+                check_free(folder)
+            write_config(self._file, {"config": self.program.plain(self.program.config)} | identity)
+            return
+        stored = read_yaml(str(self._file))
+        if not self.is_same(self._file, stored.pop("config", None), self.program.config) or stored != identity:
+            raise UserError(f"{self.folder} holds a study with other settings or inputs. Choose another --run_dir.")
+
+    @contextmanager
+    def saying_how_to_go_on(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped as stop:
+            way_on = f"To go on, give the same command with --run_dir {shlex.quote(str(self.folder))}"
+            raise Stopped(f"Stopped. {way_on}", stop.signal_number) from None
+
+
+def _training_settings(settings: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """The settings less the logger, and less the loader where our config leaves it to each run."""
+    data = dict(settings["data"]["init_args"])
+    if ours["data"]["init_args"]["loader"] == "auto":
+        del data["loader"]
+    trainer = settings["trainer"] | {"logger": None}
+    return settings | {"data": settings["data"] | {"init_args": data}, "trainer": trainer}

@@ -1,6 +1,7 @@
 """Weights & Biases. Nothing here runs, and wandb is not imported, unless the Trainer has its logger."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ def tracked(run: Run) -> Iterator[None]:
     import wandb
 
     os.environ.setdefault("WANDB_QUIET", "true")
+    callers_run = wandb.run  # the logger joins a run that is open, and the caller finishes it
     try:
         experiment = tracker(run)
     except wandb.Error as error:
@@ -33,9 +35,11 @@ def tracked(run: Run) -> Iterator[None]:
     try:
         if experiment is not None:
             experiment.config.update(run.settings, allow_val_change=True)
+            run.saver.wandb_id = experiment.id
         yield
     finally:
-        wandb.finish(exit_code=int(sys.exception() is not None))
+        if experiment is not None and experiment is not callers_run:
+            experiment.finish(exit_code=int(sys.exception() is not None))
 
 
 def track_results(run: Run, results: dict[str, Any]) -> None:
@@ -45,4 +49,5 @@ def track_results(run: Run, results: dict[str, Any]) -> None:
         experiment.summary.update({f"{stage}/{name}": value for name, value in results.get(stage, {}).items()})
     experiment.summary.update({name: results[name] for name in ("epochs", "best_epoch", "train_s")})
     if run.folder is not None:
-        experiment.log_artifact(run.folder / "best.ckpt", f"model-{experiment.id}", "model", ["best"])
+        name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"model-{experiment.id}")  # an id may hold more than a name may
+        experiment.log_artifact(run.folder / "best.ckpt", name, "model", ["best"])

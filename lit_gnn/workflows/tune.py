@@ -1,6 +1,7 @@
 """Search for settings with Optuna. No trial scores a test item."""
 
 import json
+import shlex
 from typing import Any
 
 import optuna
@@ -12,7 +13,7 @@ from pytorch_lightning.cli import LightningArgumentParser
 from lit_gnn.errors import Diverged, UserError
 from lit_gnn.schema import derive_seed
 from lit_gnn.workflows.fit import train
-from lit_gnn.workflows.folder import claim_study, write_config
+from lit_gnn.workflows.folder import write_config
 from lit_gnn.workflows.program import Program, options_of, read_yaml
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.series import Series
@@ -104,14 +105,14 @@ def _write_best(series: Series, study: optuna.Study) -> None:
 def main(command: str, args: list[str]) -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     program = Program(command, args, add_options)
-    series, config = Series(program), program.config
+    series, config = Series(program, args), program.config
     if config.trials < 1:
         raise UserError("--trials must be at least 1.")
     first = series.run(config, "", keeps_files=False).prepare()
     space = read_space(config.space, first)
     example = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
     series.config({option: draw(example, option, values) for option, values in space.items()})
-    claim_study(series.folder, series.identity(first, space=space))
+    series.claim(first, [], space=space)
     study = optuna.create_study(
         study_name="tune",
         storage=JournalStorage(JournalFileBackend(str(series.folder / "trials.log"))),
@@ -119,12 +120,13 @@ def main(command: str, args: list[str]) -> None:
         pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=REPORTS // 4),
         load_if_exists=True,
     )
-    while len(study.get_trials(deepcopy=False, states=ENDED)) < config.trials:
-        _try(series, study, space)
-        _write_best(series, study)
+    with series.saying_how_to_go_on():
+        while len(study.get_trials(deepcopy=False, states=ENDED)) < config.trials:
+            _try(series, study, space)
+            _write_best(series, study)
     if not (series.folder / "best.yaml").exists():
         raise UserError("Every trial diverged. Lower the learning rate or its range.")
     best = study.best_trial
     print(f"\nBest: trial {best.number}, val {first.model.monitor} {best.value:.4f}")
     print(*(f"  {option}: {value}" for option, value in best.user_attrs["changes"].items()), sep="\n")
-    print(f"To train and test it: lit-gnn fit --config {series.folder / 'best.yaml'}")
+    print(f"To train and test it: lit-gnn fit --config {shlex.quote(str(series.folder / 'best.yaml'))}")

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from lit_gnn.files import atomic
+from lit_gnn.checkpoints import load_tensors, save_tensors
+from lit_gnn.errors import DiskFull
 
 LARGE_BYTES = 64 * 2**20
 ENTRIES_KEPT = 4
@@ -37,9 +37,9 @@ def key(files: list[Path], settings: Any) -> str:
 def load(name: str, classes: list[Any]) -> Any | None:
     try:
         with torch.serialization.safe_globals(classes):
-            content = torch.load(folder() / f"{name}.pt", mmap=True, weights_only=True)
+            content = load_tensors(folder() / f"{name}.pt", mmap=True)
         (folder() / f"{name}.pt").touch()
-    except (OSError, RuntimeError, pickle.UnpicklingError):  # absent or damaged: prepare it again
+    except Exception:  # absent, or damaged, which can fail anywhere in the reader: prepare it again
         return None
     return content
 
@@ -50,8 +50,11 @@ def fetch(name: str, build: Callable[[], Any], classes: list[Any]) -> Any:
     with FileLock(folder() / f"{name}.lock"):
         if (content := load(name, classes)) is not None:
             return content
-        with atomic(folder() / f"{name}.pt") as scratch:
-            torch.save(build(), scratch)
+        content = build()
+        try:
+            save_tensors(content, folder() / f"{name}.pt")
+        except DiskFull:  # the run does not need the cache
+            return content
         content = load(name, classes)
     entries = sorted(folder().glob("[0-9a-f]*.pt"), key=lambda entry: entry.stat().st_mtime)
     for old in entries[:-ENTRIES_KEPT]:
