@@ -105,8 +105,8 @@ def understand(stored: Stored, written: PlainSchema, where: str, extras: PlainSc
         ]
 
     linked = link_tables(tables, schemas)
-    dated = assign_times(linked, None)
     hindsight.drop_backward_links(linked)
+    dated = assign_times(linked, None)
     inherit_times(linked)
     for table in linked.values():
         if table.time is not None:

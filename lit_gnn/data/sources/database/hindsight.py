@@ -22,7 +22,7 @@ def drop_backward_links(tables: Tables) -> None:
     for table in tables.values():
         for link, rows in list(table.parent_rows.items()):
             other, linked = tables[link.parent], np.flatnonzero(rows >= 0)
-            if other is table or other.count <= table.count or other.time is None or not len(linked):
+            if other is table or other.count <= table.count or not len(linked):
                 continue
             back = [owners for child, owners in children(table, tables) if child is other]
             kept = set(link.columns) & {*table.schema.keep, *table.schema.key}

@@ -76,6 +76,12 @@ def is_revision(column: str) -> bool:
     return _has(column, _REVISION)
 
 
+def is_occasion(column: str, table: str) -> bool:
+    """Whether the column is plainly when the row takes place: `date`, `starts_at`, or `match_date` in `matches`."""
+    rest = "".join(word for word in words(column) if not re.fullmatch(f"{_CLOCK}|on|starts?|started", word))
+    return not rest or rest in _singulars(table)
+
+
 def is_moment(column: str) -> bool:
     """Whether a column of numbers is named like a point in time: `day`, `created_at`, but not `day_of_week`."""
     parts = [word for word in words(column) if word not in _ID_WORDS]

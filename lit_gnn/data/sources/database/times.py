@@ -116,7 +116,8 @@ def _choose_time(table: LinkedTable, candidates: list[Column], tables: Tables, d
     readings = [(column, read_moments(column, dated)) for column in candidates]
     for column, times in sorted(readings, key=lambda reading: _rank(reading[0], reading[1], dated)):
         early = [(when < times[rows]).mean() for rows, when in _timed_children(table, tables) if len(rows)]
-        if min(early, default=0) <= _OUT_OF_ORDER:
+        # Rows come after the row that they name, unless it is an occasion: tickets are sold before the match.
+        if min(early, default=0) <= _OUT_OF_ORDER or names.is_occasion(column.name, table.name):
             table.schema.time, table.time = column.name, times
             return
 
