@@ -5,7 +5,7 @@ import statistics
 from argparse import Namespace
 from pathlib import Path
 
-from measure import SHARED, TABLES, WORK, command, fresh, header, row, tables
+from measure import DATASETS, TABLES, WORK, command, fresh, header, is_wanted, row, tables
 
 FOLDS = {"proteins": "PROTEINS_full", "enzymes": "ENZYMES"}
 
@@ -23,11 +23,10 @@ def best(args: Namespace) -> None:
     header("Accuracy", "config", "test", "seconds a run")
     runs = {f"{task}/{name}_best": "" for task in ("node", "link") for name in ("cora", "citeseer", "pubmed")}
     runs |= {
-        f"graph/{name}_best": f"--data.split.file {SHARED}/data/folds/{file}_splits.json"
-        for name, file in FOLDS.items()
+        f"graph/{name}_best": f"--data.split.file {DATASETS}/folds/{file}_splits.json" for name, file in FOLDS.items()
     }
     for config, flags in runs.items():
-        if not args.only or any(word in config for word in args.only):
+        if is_wanted(args, config, flags):
             row(config, *evaluate(f"--config {config} {flags}", "auroc" if config.startswith("link") else "accuracy"))
 
 
@@ -68,7 +67,7 @@ def defaults(args: Namespace) -> None:
         "Untuned defaults", "graph", "metric", "node/tables", "GCN", "boosted trees", "link/tables AUC", "Adamic-Adar"
     )
     for name, flags in graphs.items():
-        if args.only and not any(word in name for word in args.only):
+        if not is_wanted(args, name, flags):
             continue
         cells = []
         for task, given in (

@@ -1,17 +1,27 @@
 """Runs benchmark suites, one program at a time, and prints Markdown tables. Run nothing else meanwhile.
 
-The peers and the datasets come from ../shared. DGL runs if DGL_PATH names the folder that holds it, and PyG's
-compiled sampler if PYG_LIB_PYTHON names an interpreter that has pyg-lib. Files go to LIT_GNN_BENCH.
+Public datasets are read from LIT_GNN_DATA, and downloaded there if absent. A row whose tables are not there is
+skipped. DGL runs if DGL_PATH names the folder that holds it, and PyG's compiled sampler if PYG_LIB_PYTHON names an
+interpreter that has pyg-lib. Files go to LIT_GNN_BENCH.
 """
 
 import argparse
 
 import accuracy
 import speed
-from measure import SHARED, datasets
 
-FUNCTIONS = [speed.headline, speed.models, speed.layers, speed.commands, speed.scale]
-SUITES = {suite.__name__: suite for suite in [*FUNCTIONS, accuracy.best, accuracy.defaults, accuracy.pretraining]}
+# A suite takes the parsed arguments and prints its table. Its docstring is its line in --help.
+FUNCTIONS = [
+    speed.headline,
+    speed.models,
+    speed.layers,
+    speed.commands,
+    speed.scale,
+    accuracy.best,
+    accuracy.defaults,
+    accuracy.pretraining,
+]
+SUITES = {suite.__name__: suite for suite in FUNCTIONS}
 
 if __name__ == "__main__":
     listing = "\n".join(f"  {name:<12} {suite.__doc__}" for name, suite in SUITES.items())
@@ -29,8 +39,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     if unknown := set(args.suites) - SUITES.keys():
         parser.error(f"no suite '{unknown.pop()}'; choose from {', '.join(SUITES)}")
-    if not (SHARED / "peers").is_dir():
-        parser.error(f"the peers and the datasets are not in {SHARED}")
-    datasets()
     for name in args.suites:
         SUITES[name](args)

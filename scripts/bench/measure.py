@@ -8,14 +8,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SHARED = HERE.parents[2] / "shared"
-TABLES = SHARED / "data/tables"
-WORK = Path(os.environ.get("LIT_GNN_BENCH", Path(tempfile.gettempdir()) / "lit-gnn-bench"))
-DATA = WORK / "data"
+PEERS = HERE / "peers"
+WORK = Path(os.environ.get("LIT_GNN_BENCH", Path(tempfile.gettempdir()) / "lit-gnn-bench")).absolute()
+TEST_DATA = HERE.parents[2] / "shared/data"  # where the tests look too
+DATASETS = Path(os.environ.get("LIT_GNN_DATA") or (TEST_DATA if TEST_DATA.is_dir() else WORK / "datasets")).absolute()
+TABLES = DATASETS / "tables"
+DATA = WORK / "data"  # the peers' copy of the public datasets: PyG writes beside its raw files
+PEER_DATASETS = {"Cora": "Planetoid", "PubMed": "Planetoid", "PROTEINS": "TU"}
 
 
 @dataclass
@@ -27,7 +31,8 @@ class Figures:
 
 
 def run(command: list[str], **environment: str) -> tuple[Figures, str]:
-    environment = {"LIT_GNN_DATA": str(DATA), "LIT_GNN_CACHE": str(WORK / "cache"), **environment}
+    environment = {"LIT_GNN_DATA": str(DATASETS), "LIT_GNN_CACHE": str(WORK / "cache"), **environment}
+    WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment, cwd=WORK)
@@ -61,15 +66,17 @@ def fit(flags: str, seed: int = 0, metric: str | None = None, report: bool = Fal
 
 def peer(name: str, arguments: str, seed: int = 0) -> Figures | None:
     """None where the peer is not installed."""
-    python, environment = sys.executable, {"PYTHONPATH": str(SHARED / "peers"), "PYTHONDONTWRITEBYTECODE": "1"}
+    python, environment = sys.executable, {"PYTHONDONTWRITEBYTECODE": "1"}
     if name == "DGL":
         if not os.environ.get("DGL_PATH"):
             return None
-        environment |= {"PYTHONPATH": f"{SHARED / 'peers'}:{os.environ['DGL_PATH']}", "DGLBACKEND": "pytorch"}
+        environment |= {"PYTHONPATH": os.environ["DGL_PATH"], "DGLBACKEND": "pytorch"}
     if name == "pyg-lib" and not (python := os.environ.get("PYG_LIB_PYTHON", "")):
         return None
-    script = SHARED / "peers" / ("plain_dgl.py" if name == "DGL" else "plain_pyg.py")
-    script = HERE / "plain.py" if arguments.startswith("own-") else script
+    script = PEERS / ("plain_dgl.py" if name == "DGL" else "plain_pyg.py")
+    script = PEERS / "more_workloads.py" if arguments.startswith("own-") else script
+    if str(DATA) in arguments.split():
+        _copy_datasets()
     flags = [*shlex.split(arguments), "--seed", str(seed), *["--csr"] * (name == "PyG --csr")]
     figures, printed = run([python, str(script), *flags], **environment, PEER=name)
     results = json.loads(next(line for line in reversed(printed.splitlines()) if line.startswith("{")))
@@ -77,19 +84,33 @@ def peer(name: str, arguments: str, seed: int = 0) -> Figures | None:
     return figures
 
 
-def datasets() -> None:
-    """PyG writes beside its raw files, so the peers get a copy."""
-    for name in ("Cora", "CiteSeer", "PubMed", "PROTEINS", "ENZYMES"):
-        (DATA / name / "raw").mkdir(parents=True, exist_ok=True)
-        for file in (SHARED / "data" / name / "raw").iterdir():
-            shutil.copyfile(file, DATA / name / "raw" / file.name)
+def _copy_datasets() -> None:
+    """The product's own sources download what is absent, in a process of their own so that this one stays small."""
+    for name, source in PEER_DATASETS.items():
+        raw, copy = DATASETS / name / "raw", DATA / name / "raw"
+        if not raw.is_dir():
+            run([sys.executable, "-c", f"from lit_gnn.data import {source}; {source}('{name}').read()"])
+        copy.mkdir(parents=True, exist_ok=True)
+        for file in raw.iterdir():
+            if not (copy / file.name).exists():
+                shutil.copyfile(file, copy / file.name)
+
+
+def is_wanted(args: Namespace, name: str, flags: str = "") -> bool:
+    """Whether to run this row: --only lets it through, and the files that its flags name under DATASETS exist."""
+    if args.only and not any(word in name for word in args.only):
+        return False
+    absent = [word for word in flags.split() if word.startswith(f"{DATASETS}/") and not Path(word).exists()]
+    if absent:
+        row(name, f"skipped: there is no {absent[0]}")
+    return not absent
 
 
 def synthetic(nodes: int, degree: int = 20, features: int = 100) -> Path:
     folder = WORK / f"graph_{nodes}_{degree}_{features}"
     if not (folder / "edges.parquet").exists():
         sizes = f"--nodes {nodes} --degree {degree} --features {features}"
-        run([sys.executable, str(SHARED / "peers/make_graph.py"), str(folder), *sizes.split()])
+        run([sys.executable, str(PEERS / "make_graph.py"), str(folder), *sizes.split()])
     return folder
 
 

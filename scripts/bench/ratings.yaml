@@ -1,4 +1,4 @@
-# The model of plain.py's ratings workload.
+# The model of peers/more_workloads.py's ratings workload.
 model:
   class_path: lit_gnn.tasks.EdgeTask
   init_args:

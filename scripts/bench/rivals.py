@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from lightgbm import LGBMClassifier, LGBMRegressor
-from measure import DATA
+from measure import DATASETS
 from sklearn import metrics
 
 from lit_gnn.workflows.program import Program
@@ -15,7 +15,7 @@ COLUMNS_KEPT = 500
 
 
 def boosted_trees(folder: Path, metric: str) -> float:
-    os.environ["LIT_GNN_DATA"] = str(DATA)
+    os.environ["LIT_GNN_DATA"] = str(DATASETS)
     data = Run(Program("test", ["--ckpt_path", str(folder / "best.ckpt")])).prepare().data.prepared
     train, test = (data.parts.items(stage).numpy() for stage in ("train", "test"))
     columns = data.x.shape[1] - (0 if data.learnt["ids"] is None else len(data.learnt["ids"]))

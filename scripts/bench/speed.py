@@ -4,7 +4,23 @@ import statistics
 import sys
 from argparse import Namespace
 
-from measure import DATA, HERE, TABLES, WORK, Figures, command, fit, fresh, header, peer, row, run, synthetic, tables
+from measure import (
+    DATA,
+    HERE,
+    TABLES,
+    WORK,
+    Figures,
+    command,
+    fit,
+    fresh,
+    header,
+    is_wanted,
+    peer,
+    row,
+    run,
+    synthetic,
+    tables,
+)
 
 FULL_BATCH = ["PyG", "PyG --csr", "DGL"]
 PLAIN_NODES = "--config node/example --data.source Tables --model.weight_decay 5e-4 --model.encoder.dropout 0"
@@ -20,7 +36,7 @@ def _summary(runs: list[Figures]) -> tuple[float, float, int, str]:
 
 def race(args: Namespace, name: str, flags: str, workload: str, peers: list[str], metric: str | None = None) -> None:
     """Times are medians and scores are means, over the seeds. The ratio is to the fastest peer's train_s."""
-    if args.only and not any(word in name for word in args.only):
+    if not is_wanted(args, name, flags):
         return
     fastest = None
     for program in (program for program in peers if program not in args.without):
@@ -139,7 +155,7 @@ def commands(args: Namespace) -> None:
         row("Cora", name, figures.process_s, "", figures.peak_mb, "")
     sizes = [_task_tables(nodes) for nodes in (4_000, 40_000)]
     for task in sizes[0]:
-        if args.only and not any(word in task for word in args.only):
+        if not is_wanted(args, task):
             continue
         measured = []
         for flags in (f"{size[task]} --trainer.max_epochs 3" for size in sizes):

@@ -1,4 +1,4 @@
-"""Further workloads in plain PyG and DGL, timed by the loop of the shared plain_pyg.py.
+"""Further workloads in plain PyG and DGL, timed by the loop of plain_pyg.py.
 
 `--dataset` carries each workload's settings, separated by commas.
 """
