@@ -1,5 +1,6 @@
 """Tunes the program's own process. Python callers' processes are left as they are."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -44,9 +45,17 @@ def _import_torchmetrics_lightly() -> None:
         import_module("torchmetrics")
 
 
+def _silence_teardown() -> None:
+    """Triton, which torch imports if it finds it, would list its frozen objects as leaks when Python ends."""
+    if "triton" in sys.modules and sys.stderr is not None:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def tune_process(module: str) -> None:
     """Imports the module that will do the work."""
     gc.disable()  # the libraries' million objects are not garbage, and scanning them slows every run
+    atexit.register(_silence_teardown)  # the first to be registered runs last
     keep_freed_memory()
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, which fault in far less
     if platform.machine() == "x86_64" and "NPY_ENABLE_CPU_FEATURES" not in os.environ:
