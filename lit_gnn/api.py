@@ -13,6 +13,7 @@ from torch_geometric.data import Data, Dataset
 from lit_gnn.checkpoints import checkpoint_file
 from lit_gnn.data import FromPyG, Tables
 from lit_gnn.errors import UserError, suggest
+from lit_gnn.schema import Wanted
 from lit_gnn.workflows import fit as fitting
 from lit_gnn.workflows import predict as predicting
 from lit_gnn.workflows.isolation import isolated
@@ -48,10 +49,10 @@ def _source_flags(inputs: GraphInputs) -> list[str]:
 def _attach(run: Run, inputs: GraphInputs) -> Run:
     if run.trainer.world_size > 1:
         raise UserError("Several devices start several processes, so use the command line for them.")
-    if isinstance(run.data.source, FromPyG) and "data" in inputs:
-        run.data.source.dataset = inputs["data"]
-    elif isinstance(run.data.source, Tables):
-        vars(run.data.source).update(inputs)
+    if isinstance(run.problem.source, FromPyG) and "data" in inputs:
+        run.problem.source.dataset = inputs["data"]
+    elif isinstance(run.problem.source, Tables):
+        vars(run.problem.source).update(inputs)
     return run
 
 
@@ -72,11 +73,11 @@ class Model:
         if ("data" in inputs) == ("data" in self._inputs) or not inputs:
             inputs = self._inputs | inputs
         run = _attach(Run(Program("test", [*self._flags, *_source_flags(inputs)])), inputs).prepare()
-        run.say(*run.data.prepared.notes)
+        run.say(*run.problem.prepared.notes)
         return run
 
     @staticmethod
-    def _frame(run: Run, wanted: str) -> pd.DataFrame:
+    def _frame(run: Run, wanted: Wanted) -> pd.DataFrame:
         pieces: list[pa.Table] = []
         predicting.stream(run, wanted, pieces.append)
         return pa.concat_tables(pieces).to_pandas()

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from lit_gnn.relational import Relational
 from lit_gnn.sparse import Features, Pattern, Sparse
 
 
@@ -19,7 +20,8 @@ class Block:
     sources: Tensor | None = None  # each source's node in `whole`; None: the same numbering
     stretch: Tensor | None = None  # after sampling: each destination's neighbours over those drawn
     edge_attr: Tensor | None = None
-    backward: Tensor | None = None  # marks messages that run against a directed edge
+    channel: Tensor | None = None  # each message's relation and direction, where there are several
+    channels: int = 1
     constant: Features | None = None  # inputs that never change, so their aggregates can be kept
     _aggregates: dict[tuple[Sparse, float], Tensor] = field(default_factory=dict, init=False)
 
@@ -58,8 +60,9 @@ class Block:
 
     def take(self, pattern: Pattern, entries: Tensor, targets: Tensor | None = None) -> "Block":
         """A block of some of these edges, as a graph of its own."""
-        edge_attr, backward = (None if t is None else t[entries] for t in (self.edge_attr, self.backward))
-        return Block(self.edges.take(pattern, entries), targets, edge_attr=edge_attr, backward=backward)
+        edge_attr, channel = (None if t is None else t[entries] for t in (self.edge_attr, self.channel))
+        edges = self.edges.take(pattern, entries)
+        return Block(edges, targets, edge_attr=edge_attr, channel=channel, channels=self.channels)
 
     def rows(self, index: Tensor) -> "Block":
         """The edges into some destinations. Sources keep their numbers."""
@@ -111,12 +114,39 @@ class Block:
         return mean
 
     @cached_property
-    def directions(self) -> list["Block"]:
-        """The messages along the edges, then those against them."""
-        if self.backward is None:
-            return [self]
-        parts = (self.edges.pattern.where(keep) for keep in (~self.backward, self.backward))
-        return [replace(self.take(*part, self.targets), constant=self.constant) for part in parts]
+    def _channel_rows(self) -> Tensor:
+        """Each message's destination and channel, as one number."""
+        row = self.edges.pattern.row
+        return row if self.channel is None else row * self.channels + self.channel
+
+    @cached_property
+    def by_channel(self) -> "Block":
+        """These edges with a row for each destination and channel. A product's rows reshape to [destinations, -1]."""
+        if self.channel is None:
+            return self
+        rows = self.num_targets * self.channels
+        return self.take(*Pattern.of(self._channel_rows, self.edges.pattern.col, rows, self.num_sources))
+
+    def _relational(self, values: Tensor) -> Relational:
+        assert self.channel is not None
+        return Relational(Sparse(self.edges.pattern, values), self.channel, self.channels)
+
+    @cached_property
+    def relational_mean(self) -> Relational:
+        """The edges, scaled so that a destination's messages of each channel sum to 1."""
+        weights, rows = self.edges.weights, self._channel_rows
+        totals = weights.new_zeros(self.num_targets * self.channels).index_add_(0, rows, weights)
+        return self._relational(weights * _inverse(totals.index_select(0, rows)))
+
+    @cached_property
+    def relational_sum(self) -> Relational:
+        return self._relational(self.summed.weights)
+
+    @cached_property
+    def relational_gcn(self) -> Relational:
+        """As `gcn`, without the self-loops that it adds."""
+        scale = self.gcn_scale
+        return self._relational(_scale_rows(self.summed, self.own(scale)).weights * scale[self.edges.pattern.col])
 
     @cached_property
     def looped(self) -> Sparse:
@@ -140,22 +170,22 @@ class Block:
         return Sparse(Pattern(rowptr, merge(old.col, places), old.num_cols), values, edges.symmetric)
 
     @cached_property
-    def _gcn_scale(self) -> Tensor:
+    def gcn_scale(self) -> Tensor:
         if self.whole is None:
             return _inverse(self.looped.row_sums()).sqrt()
-        return self.whole._gcn_scale if self.sources is None else self.whole._gcn_scale[self.sources]
+        return self.whole.gcn_scale if self.sources is None else self.whole.gcn_scale[self.sources]
 
     @cached_property
     def gcn(self) -> Sparse:
         """D^-1/2 (A + I) D^-1/2 with the whole graph's degrees."""
-        looped, scale = self.looped, self._gcn_scale
+        looped, scale = self.looped, self.gcn_scale
         values = _scale_rows(looped, self.own(scale)).weights * scale.index_select(0, looped.pattern.col)
         return Sparse(looped.pattern, values, looped.symmetric)
 
     def to(self, device: torch.device) -> "Block":
         """Moves a whole graph."""
-        edge_attr, backward = (None if t is None else t.to(device) for t in (self.edge_attr, self.backward))
-        return Block(self.edges.to(device), edge_attr=edge_attr, backward=backward)
+        edge_attr, channel = (None if t is None else t.to(device) for t in (self.edge_attr, self.channel))
+        return Block(self.edges.to(device), edge_attr=edge_attr, channel=channel, channels=self.channels)
 
 
 def _inverse(total: Tensor) -> Tensor:

@@ -9,8 +9,7 @@ import torch
 
 from lit_gnn.errors import UserError
 from lit_gnn.files import atomic
-
-FORMAT = 1
+from lit_gnn.migration import FORMAT, migrate
 
 
 def checkpoint_file(path: str | Path, name: str = "best.ckpt") -> str:
@@ -59,4 +58,5 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         raise UserError(f"{path} was not written by lit-gnn. Give a best.ckpt or last.ckpt from a run's folder.")
     if own["format"] > FORMAT:
         raise UserError(f"{path} has format {own['format']}, and this lit-gnn reads up to {FORMAT}. Upgrade lit-gnn.")
+    migrate(checkpoint)
     return checkpoint

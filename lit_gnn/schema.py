@@ -1,8 +1,8 @@
 """What data and models tell each other: the batch, the sizes of the one and the needs of the other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from lit_gnn.block import Block
 from lit_gnn.sparse import Features, Sparse
 
 ObjectiveName = Literal["binary", "multiclass", "multilabel", "regression"]
+Wanted = Literal["outputs", "embeddings", "clusters"]
 
 
 def derive_seed(*parts: int) -> int:
@@ -59,9 +60,34 @@ class Sizes:
     edge_features: int = 0
     weighted: bool = False
     ordered: bool = False  # (u, v) is not (v, u)
-    two_way: bool = False  # blocks mark messages that run against their edge
+    channels: int = 1  # the kinds of message that blocks tell apart: relations and directions
+    typed: bool = False  # the graph has several node types or relations
     hops: int | None = None  # the encoder's, for a head that passes messages too
     mean_nodes: float = 0.0  # of a training graph
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Sizes":
+        return replace(Sizes(**state), target=Target(**state["target"]))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the data must know of a model before it is prepared."""
+
+    objective: str | None = None  # where the target's own is not wanted
+    reads_structure: bool = False  # `batch.item_x` must describe each pair's place in the graph
+    reads_trees: bool = False  # scoring batches must have `columns`
+    recall_depth: int = 0  # links: the largest K of recall@K
+    pretrained: dict[str, Any] | None = None  # the data's state in the checkpoint that the model starts from
+
+
+@dataclass
+class TreeRows:
+    """Shuffled training items, for boosted trees."""
+
+    x: Features
+    y: Tensor
+    signal: Tensor  # [rows, width] the labels as centred numbers
 
 
 @dataclass
@@ -83,13 +109,14 @@ class Inputs:
     blocks: list[Block]
     graphs: Sparse | None = None  # [graphs, nodes] membership, where a batch holds several graphs
     side: Tensor | None = None  # [nodes] 0 or 1, where each item is two graphs to compare
+    repeated: bool = False  # every training step and every validation reads these very inputs
 
 
 @dataclass
 class Search:
     """Asks for the best partners of the query's nodes."""
 
-    first_candidate: int  # candidates are this node and all after it
+    candidates: slice  # the nodes that may be partners
     group: Tensor | None  # [nodes]; partners come from a node's own group
     known: Sparse | None = None  # [nodes, nodes] pairs to leave out
     top_k: int | None = None
@@ -98,6 +125,7 @@ class Search:
     truth: Sparse | None = None  # [nodes, nodes] held-out edges, to measure recall
     describe: Callable[[Tensor], Tensor] | None = None  # pairs to their `item_x`
     nearby: Callable[[Tensor, int], Tensor] | None = None  # see PairDescriber.nearby
+    sources: Tensor | None = None  # of the whole job, whose size is checked before it starts
     factors: tuple[Tensor, Tensor] | None = None  # the head's, kept between batches
 
 
@@ -115,6 +143,9 @@ class Batch:
     y: Tensor | None = None
     weight: Tensor | None = None  # of each item's loss; sums to 1 over all ranks
     item_x: Tensor | None = None
+    columns: Features | None = None  # the items' own, for the trees; training batches have none
+    of_trees: Tensor | None = None  # their outputs, once the network has computed them
+    wanted: Wanted = "outputs"  # by predict
     search: Search | None = None
     supervised: int = 0  # the items of this step over all ranks
 
@@ -122,3 +153,25 @@ class Batch:
     def of(inputs: Inputs, query: Tensor, item_x: Tensor | None = None) -> "Batch":
         size = query.size(-1)
         return Batch(inputs, query, torch.arange(size, device=query.device), size, item_x=item_x)
+
+
+@runtime_checkable
+class Data(Protocol):
+    """All that a task asks of its DataModule."""
+
+    @property
+    def kind(self) -> str:
+        """Node, Link, Edge or Graph."""
+
+    @property
+    def seed(self) -> int: ...
+
+    def describe(self, request: Request) -> Sizes:
+        """Prepares the data, on the first call."""
+
+    def tree_rows(self) -> TreeRows: ...
+
+    def serve(self, needs: Needs, device: torch.device) -> None:
+        """Makes later batches for this model on this device."""
+
+    def state_dict(self) -> dict[str, Any]: ...

@@ -63,8 +63,8 @@ def test_auxiliary_losses_are_per_graph_and_logged_apart():
     write_tables()
     flags = f"{GRAPHS} --model.head diffpool --model.head.clusters [3,2]"
     run = prepared(flags)
-    model, data = run.model.eval(), run.data
-    examples, view = data.examples("train")[:4], data.view("train")
+    model, data = run.model.eval(), run.data.batcher
+    examples, view = run.problem.examples("train")[:4], run.problem.view("train")
     together = model.losses(next(data.exact_batches(view, examples)))
     for number in range(4):
         alone = model.losses(next(data.exact_batches(view, examples[number : number + 1])))
@@ -94,7 +94,7 @@ def test_one_huge_graph_among_small_ones_costs_no_padding():
     huge.to_csv("gn.csv", mode="a", header=False, index=False)
     huge.assign(mass="v0").to_csv("ge.csv", mode="a", header=False, index=False)
     run = prepared(f"{GRAPHS} --model.head diffpool --model.head.clusters [8]")
-    batch = next(run.data.exact_batches(run.data.view("train"), run.data._rows(torch.arange(60))))
+    batch = next(run.data.batcher.exact_batches(run.problem.view("train"), run.problem.examples_of(torch.arange(60))))
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.numel()) or t, lambda t: t):
         run.model.losses(batch)
@@ -115,7 +115,7 @@ def test_targets_of_every_kind_and_unlabelled_graphs():
 def test_folds_cover_every_graph_once():
     write_tables()
     parts = [
-        prepared(f"{GRAPHS} --data.split.kind folds --data.split.folds 4 --data.split.fold {f}").data.prepared
+        prepared(f"{GRAPHS} --data.split.kind folds --data.split.folds 4 --data.split.fold {f}").problem.prepared
         for f in range(4)
     ]
     assert torch.cat([p.parts.items("test") for p in parts]).sort().values.tolist() == list(range(60))

@@ -119,11 +119,11 @@ def first_epochs_order(data):
 def test_a_supervised_label_is_hidden_from_its_own_step(flags):
     write_tables()
     run = prepared(flags)
-    model, y = run.model.eval(), run.data.prepared.y
+    model, y = run.model.eval(), run.problem.prepared.y
     before = list(run.data.train_dataloader())
-    row = first_epochs_order(run.data)[0]
+    row = first_epochs_order(run.problem)[0]
     y[row] = y[row] + 40 if y.is_floating_point() else (y[row] + 1) % 3
-    run.data._views.clear()
+    run.problem._views.clear()
     after = list(run.data.train_dataloader())
     assert before[0].y[0] != after[0].y[0]
     assert model(before[0]).equal(model(after[0])) and not model(before[1]).equal(model(after[1]))
@@ -132,8 +132,9 @@ def test_a_supervised_label_is_hidden_from_its_own_step(flags):
 @pytest.mark.parametrize("loader", ["full", "sampled"])
 def test_a_hidden_link_leaves_messages_degrees_and_paths(loader):
     write_tables()
-    data = prepared(f"{LINKS} --data.loader {loader}").data
-    batch, rows = next(iter(data.train_dataloader())), first_epochs_order(data)
+    run = prepared(f"{LINKS} --data.loader {loader}")
+    data = run.problem
+    batch, rows = next(iter(run.data.train_dataloader())), first_epochs_order(data)
     hidden = rows[: int(batch.y.sum())]
     index = data.prepared.layout.edges.index
     graph = nx.empty_graph(150)
@@ -167,7 +168,7 @@ def test_pretraining_is_refused_if_it_saw_what_is_held_out():
     fit(f"{link} --data.source.ignore [stars,day,kind]", "blind")
     assert "differs" in fails(f"fit {node} --model.pretrained blind/best.ckpt --model.encoder.hidden_channels [9]")
     fit(f"{node} --model.pretrained blind/best.ckpt --model.freeze true", "frozen")
-    name = "encoder.layers.0.lin.weight"
+    name = "network.encoder.layers.0.lin.weight"
     assert weights("frozen/last.ckpt")[name].equal(weights("blind/best.ckpt")[name])
 
 
@@ -176,4 +177,4 @@ def test_a_frozen_encoder_keeps_its_batch_statistics():
     fit(flags, "first")
     fit(f"{flags} --model.pretrained first --model.freeze true", "frozen")
     before, after = weights("first/best.ckpt"), weights("frozen/last.ckpt")
-    assert all(before[name].equal(after[name]) for name in before if name.startswith("encoder."))
+    assert all(before[name].equal(after[name]) for name in before if name.startswith("network.encoder."))

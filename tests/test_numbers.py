@@ -40,7 +40,7 @@ def test_pairs_at_a_hub_do_not_each_copy_its_row():
 
 def test_shared_negatives_are_distinct_unless_their_node_runs_out():
     positives = torch.tensor([[0] * 10 + [1] * 80, [*range(2, 12), *range(2, 82)]])
-    sampler = NegativeSampler(positives, torch.arange(300), 300, True, None, None)
+    sampler = NegativeSampler(positives, torch.arange(300), 300, True, slice(0, 300), slice(0, 300), None)
     drawn = sampler.sharing(positives, 5, np.random.default_rng(0), distinct=True)[1].view(90, 5)
     assert len(drawn[:10].unique()) == 50
     assert all(len(own.unique()) == 5 for own in drawn[10:])  # 400 negatives, and 219 non-neighbours

@@ -51,7 +51,7 @@ def test_planetoid_equals_pygs(kind, real):
     shutil.copytree(real / "CiteSeer", "copy/CiteSeer", copy_function=shutil.copyfile)
     Path("copy/CiteSeer").chmod(0o755)
     theirs = datasets.Planetoid("copy", "CiteSeer", kind, transform=transforms.NormalizeFeatures())[0]
-    data = prepared(f"--config node/cora_gcn --data.source.name citeseer --data.split.kind {kind}").data
+    data = prepared(f"--config node/cora_gcn --data.source.name citeseer --data.split.kind {kind}").problem
     torch.testing.assert_close(data.view("train").x.to_dense(), theirs.x)
     assert data.view("train").block.edge_index.unique(dim=1).equal(theirs.edge_index.unique(dim=1))
     for stage, count in data.counts().items():
@@ -64,7 +64,7 @@ def test_tu_features_and_fixed_folds(real):
     assert prepared("--config graph/proteins_diffpool --data.source.name MUTAG").model.sizes.edge_features == 4
     assert fit("--config graph/proteins_diffpool --data.source.name MUTAG --model.encoder.layer GINE")["epochs"] == 3
     file = real / "folds/ENZYMES_splits.json"
-    data = prepared(f"--config graph/enzymes_best --data.split.file {file} --data.split.fold 3").data
+    data = prepared(f"--config graph/enzymes_best --data.split.file {file} --data.split.fold 3").problem
     assert data.examples("test").query.tolist() == sorted(json.loads(file.read_text())[3]["test"])
 
 

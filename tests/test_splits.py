@@ -33,7 +33,7 @@ def test_links_are_in_one_part_and_held_out_negatives_are_distinct_non_edges(see
     pd.concat([edges, edges.rename(columns={"source": "target", "target": "source"})[:50], edges[:50]]).to_csv(
         "e.csv", index=False
     )
-    data = prepared(f"{LINKS} --seed_everything {seed}").data
+    data = prepared(f"{LINKS} --seed_everything {seed}").problem
     parts = [positives(data, stage) for stage in ("train", "val", "test")]
     assert sum(map(len, parts)) == len(set.union(*parts)) == len(edges)
     assert all(messages(data, stage) == parts[0] for stage in ("train", "val", "test"))
@@ -46,9 +46,9 @@ def test_links_are_in_one_part_and_held_out_negatives_are_distinct_non_edges(see
 
 def test_training_negatives_are_fresh_exact_and_avoid_training_edges_only():
     write_tables()
-    data = prepared(f"{LINKS} --data.train_negatives 3").data
+    data = prepared(f"{LINKS} --data.train_negatives 3").problem
     rows = data.prepared.parts.items("train")
-    first, second = (data._supervise(rows, np.random.default_rng(epoch)) for epoch in range(2))
+    first, second = (data.supervise(rows, np.random.default_rng(epoch)) for epoch in range(2))
     drawn = pairs(first.query[:, first.y == 0])
     assert len(drawn) == 3 * len(rows) and all(len(pair) == 2 for pair in drawn) and not first.query.equal(second.query)
     assert not set(drawn) & positives(data, "train") and set(drawn) & positives(data, "test")
@@ -57,7 +57,8 @@ def test_training_negatives_are_fresh_exact_and_avoid_training_edges_only():
 
 def test_negatives_on_a_nearly_complete_graph():
     every = torch.combinations(torch.arange(30)).T
-    sampler, rng = NegativeSampler(every[:, 5:], torch.arange(30), 30, False, None, None), np.random.default_rng(0)
+    nodes, rng = slice(0, 30), np.random.default_rng(0)
+    sampler = NegativeSampler(every[:, 5:], torch.arange(30), 30, False, nodes, nodes, None)
     assert set(pairs(sampler.uniform(5, rng, distinct=True))) == set(pairs(every[:, :5]))
     assert set(pairs(sampler.sharing(every[:, 5:], 1, rng))) <= set(pairs(every[:, :5]))
     with pytest.raises(UserError, match="too dense"):
@@ -66,14 +67,14 @@ def test_negatives_on_a_nearly_complete_graph():
 
 def test_shared_negatives_keep_one_end():
     write_tables()
-    examples = prepared(f"{LINKS} --data.negatives shared --data.held_out_negatives 4").data.examples("test")
+    examples = prepared(f"{LINKS} --data.negatives shared --data.held_out_negatives 4").problem.examples("test")
     own = examples.query[:, examples.y == 1].repeat_interleave(4, 1)
     assert (examples.query[0, examples.y == 0] == own).any(0).all()
 
 
 def test_progressive_reveals_stage_by_stage():
     _, edges = write_tables()
-    data = prepared(f"{LINKS} --data.split.kind progressive").data
+    data = prepared(f"{LINKS} --data.split.kind progressive").problem
     train, val, test = (positives(data, stage) for stage in ("train", "val", "test"))
     base = messages(data, "train")
     assert len(base | train | val | test) == len(base) + len(train) + len(val) + len(test) == len(edges)
@@ -82,7 +83,7 @@ def test_progressive_reveals_stage_by_stage():
 
 def test_inductive_link_parts_share_no_node():
     write_tables(600)
-    data = prepared(f"{LINKS} --data.split.kind inductive").data
+    data = prepared(f"{LINKS} --data.split.kind inductive").problem
     stages = ("train", "val", "test")
     nodes = [set(data.examples(s).query.flatten().tolist()).union(*messages(data, s)) for s in stages]
     assert sum(map(len, nodes)) == len(set.union(*nodes))
@@ -92,7 +93,7 @@ def test_inductive_link_parts_share_no_node():
 @pytest.mark.parametrize("kind, seen", [("inductive", [{0}, {1}, {2}]), ("attach", [{0}, {0, 1}, {0, 1, 2}])])
 def test_node_splits_show_each_stage_its_own_edges(kind, seen):
     write_tables(600)
-    data = prepared(f"{NODES} --data.split.kind {kind}").data
+    data = prepared(f"{NODES} --data.split.kind {kind}").problem
     for stage, parts in zip(("train", "val", "test"), seen, strict=True):
         assert set(data.prepared.parts.part[data.view(stage).block.edge_index].flatten().tolist()) == parts
 
@@ -101,7 +102,7 @@ def test_node_splits_show_each_stage_its_own_edges(kind, seen):
 def test_time_splits_keep_every_row_in_order(task):
     _, edges = write_tables()
     pd.concat([edges, edges[:80].assign(day=range(920, 1000))]).to_csv("e.csv", index=False)
-    data = prepared(f"{task} {TIMED}").data
+    data = prepared(f"{task} {TIMED}").problem
     time, part = data.prepared.layout.edges.time, data.prepared.parts.part
     assert len(time) == len(edges) + 80
     assert time[part == 0].max() < time[part == 1].min() <= time[part == 1].max() < time[part == 2].min()
@@ -111,7 +112,7 @@ def test_time_splits_keep_every_row_in_order(task):
 def test_a_pairs_rows_stay_together():
     _, edges = write_tables()
     pd.concat([edges, edges.rename(columns={"source": "target", "target": "source"})]).to_csv("e.csv", index=False)
-    data = prepared(EDGES).data
+    data = prepared(EDGES).problem
     assert sum(data.counts().values()) == 2 * len(edges) and not positives(data, "train") & positives(data, "test")
 
 
@@ -120,7 +121,7 @@ def test_rare_classes_reach_every_part_and_the_split_has_its_own_seed():
     nodes.loc[:2, "kind"], nodes.loc[3:20, "kind"] = "rare", None
     nodes.to_csv("n.csv", index=False)
     runs = ["--seed_everything 1", "--seed_everything 2 --data.split.seed 1", "--seed_everything 2"]
-    first, pinned, other = (prepared(f"{NODES} {flags}").data for flags in runs)
+    first, pinned, other = (prepared(f"{NODES} {flags}").problem for flags in runs)
     assert sorted(first.prepared.parts.part[:3].tolist()) == [0, 1, 2] and sum(first.counts().values()) == 132
     assert first.prepared.parts.part.equal(pinned.prepared.parts.part)
     assert not first.prepared.parts.part.equal(other.prepared.parts.part)
@@ -164,7 +165,7 @@ def test_the_documented_combinations_run_and_the_rest_are_refused(axis, name, ta
 def test_a_split_column_without_validation_keeps_its_test_part(flags, vals):
     nodes, _ = write_tables()
     nodes.assign(split=np.where(nodes.index < 90, "train", "test")).to_csv("n.csv", index=False)
-    data = prepared(f"{NODES} {flags}").data
+    data = prepared(f"{NODES} {flags}").problem
     assert data.examples("test").query.tolist() == list(range(90, 150))
     assert data.counts() == {"train": 90 - vals, "val": vals, "test": 60}
     assert "its own split" in fails(f"fit {NODES} --data.split.test 0.3")
@@ -178,4 +179,4 @@ def test_a_directed_table_that_lists_each_edge_both_ways_is_refused(task):
     pd.concat([edges, reverse]).to_csv("e.csv", index=False)
     assert "stands reversed" in fails(f"fit {TASKS[task]} --data.source.directed true")
     pd.concat([edges, reverse.assign(stars=-edges.stars)]).to_csv("e.csv", index=False)
-    assert sum(prepared(f"{TASKS['edge']} --data.source.directed true").data.counts().values()) == 2 * len(edges)
+    assert sum(prepared(f"{TASKS['edge']} --data.source.directed true").problem.counts().values()) == 2 * len(edges)

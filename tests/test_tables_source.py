@@ -48,7 +48,7 @@ def test_ids_are_any_text_and_every_row_stays(read):
     graph = read(nodes=NODES, edges=EDGES)
     assert graph.ids.to_pylist() == ["007", "7", "NA", "Nan"]
     assert graph.edge_index.tolist() == [[0, 2, 0], [1, 3, 1]]
-    assert values(graph.nodes) == {"kind": ["a", "b", "a", None]}
+    assert values(graph.types[0].items) == {"kind": ["a", "b", "a", None]}
 
 
 @pytest.mark.parametrize(
@@ -104,15 +104,15 @@ def test_formats_agree_on_ids(read, tmp_path):
     for table in (nodes, tmp_path / "n.parquet"):
         graph = read(nodes=table, edges=edges)
         assert graph.edge_index.tolist() == [[1], [0]]
-        assert graph.nodes.columns["x"].values.type == "float"
+        assert graph.types[0].items.columns["x"].values.type == "float"
     assert pairs(read(nodes="id\n7\n7.0\n", edges="source,target\n7.0,7\n")) == [("7.0", "7")]
 
 
 def test_a_saved_index_is_the_id_only_when_edges_use_it(read):
     graph = read(nodes=",name,x\n0,a,1\n1,b,2\n", edges="source,target\nb,a\n")
-    assert (graph.ids.to_pylist(), list(graph.nodes.columns)) == (["a", "b"], ["x"])
+    assert (graph.ids.to_pylist(), list(graph.types[0].items.columns)) == (["a", "b"], ["x"])
     graph = read(nodes=",name,x\n0,a,1\n1,b,2\n", edges="source,target\n1,0\n")
-    assert (graph.ids.to_pylist(), list(graph.nodes.columns)) == (["0", "1"], ["name", "x"])
+    assert (graph.ids.to_pylist(), list(graph.types[0].items.columns)) == (["0", "1"], ["name", "x"])
 
 
 def test_special_columns(read):
@@ -124,26 +124,26 @@ def test_special_columns(read):
         ignore=["junk"],
     )
     assert graph.graph_ids is None
-    assert list(graph.nodes.columns) == ["graph", "target"]
+    assert list(graph.types[0].items.columns) == ["graph", "target"]
     assert values(graph.edges) == {"target": ["yes"]}
-    assert graph.nodes.split.tolist() == [0, -1]
-    assert graph.nodes.time.tolist() == [86400, 2 * 86400]
+    assert graph.types[0].items.split.tolist() == [0, -1]
+    assert graph.types[0].items.time.tolist() == [86400, 2 * 86400]
     assert (graph.edges.time.tolist(), graph.weight.tolist()) == ([12 * 86400], [0.5])
     assert (graph.roles["w"], graph.roles["junk"]) == ("the edge weight", "ignored")
 
 
 def test_types_for_absent_columns_are_recorded(save):
     source = Tables(save("n.csv", NODES), save("e.csv", EDGES), types={"KIND": "text", "gone": "number"})
-    assert source.read().nodes.columns["kind"].declared == "text"
+    assert source.read().types[0].items.columns["kind"].declared == "text"
     assert len(source.graph.absent) == 1 and "'gone'" in source.graph.absent[0]
 
 
 def test_bipartite_sides_have_their_own_ids(read):
     graph = read(edges="user,film\n2,1\n1,2\n", target_nodes="genre,film\nx,1\ny,2\nz,3\n", bipartite=True)
-    assert (graph.ids.to_pylist(), graph.num_sources) == (["2", "1", "1", "2", "3"], 2)
+    assert (graph.ids.to_pylist(), graph.starts) == (["2", "1", "1", "2", "3"], [0, 2, 5])
     assert graph.edge_index.tolist() == [[0, 1], [2, 3]]
-    assert values(graph.nodes) == {"genre": [None, None, "x", "y", "z"]}
-    assert graph.nodes.columns["genre"].locate(3).endswith("target_nodes.csv, row 3")
+    assert [values(one.items) for one in graph.types] == [{}, {"genre": ["x", "y", "z"]}]
+    assert graph.types[1].items.columns["genre"].locate(1).endswith("target_nodes.csv, row 3")
 
 
 def test_many_graphs(read):
@@ -152,7 +152,7 @@ def test_many_graphs(read):
     assert graph.graph_ids.to_pylist() == ["h", "g", "lone"]
     assert graph.graph_index.tolist() == [0, 0, 1, 1, 2]
     assert graph.edge_index.tolist() == [[2, 1], [3, 0]]
-    assert values(graph.nodes) == {"x": list("bdace")}
+    assert values(graph.types[0].items) == {"x": list("bdace")}
     assert values(graph.graphs) == {"y": ["0", "1", None]}
     assert graph.graphs.split.tolist() == [1, 0, -1]
     graph = read(edges=edges)

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterable
 
 from lit_gnn.baselines import features_only, labels, links
 from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
-from lit_gnn.data import BaseData, EdgeData, GraphData, LinkData
+from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.graph import GraphProblem
+from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.tasks import LinkTask, Task
 
 DESCRIPTIONS = {
@@ -20,40 +23,40 @@ DESCRIPTIONS = {
 }
 
 
-def baselines(model: Task, data: BaseData) -> dict[str, Callable[[], Contender]]:
+def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender]]:
     """A function that fits each baseline, by name, so that one can fail alone."""
-    layout = data.prepared.layout
+    layout = problem.prepared.layout
 
     def best(family: Callable[[], Iterable[Predictor]]) -> Callable[[], Contender]:
-        return lambda: choose(model, data, family())
+        return lambda: choose(model, problem, family())
 
     def cut(scores: Callable[[], Predictor]) -> Callable[[], Contender]:
-        return best(lambda: [with_cut(data, scores())])
+        return best(lambda: [with_cut(problem, scores())])
 
-    if isinstance(data, LinkData) and isinstance(model, LinkTask):
+    if isinstance(problem, LinkProblem) and isinstance(model, LinkTask):
 
         def popularity() -> Contender:
-            contender = cut(lambda: links.popularity(data))()
-            contender.further = links.popular_recall(model, data) if model.recall_at else {}
+            contender = cut(lambda: links.popularity(problem))()
+            contender.further = links.popular_recall(model, problem) if model.recall_at else {}
             return contender
 
-        if layout.num_sources is not None:  # the two sides share no neighbour
+        if layout.sources != layout.targets:  # the two sides share no neighbour
             return {"popularity": popularity}
-        return {"adamic_adar": cut(lambda: links.adamic_adar(data)), "popularity": popularity}
+        return {"adamic_adar": cut(lambda: links.adamic_adar(problem)), "popularity": popularity}
 
-    usual = "mean" if data.prepared.target.objective == "regression" else "majority"
-    found = {usual: best(lambda: labels.constant(data))}
-    if isinstance(data, EdgeData):
-        return found | {"bias": best(lambda: labels.bias(data))}
-    if isinstance(data, GraphData) and layout.side is not None:
+    usual = "mean" if problem.prepared.target.objective == "regression" else "majority"
+    found = {usual: best(lambda: labels.constant(problem))}
+    if isinstance(problem, EdgeProblem):
+        return found | {"bias": best(lambda: labels.bias(problem))}
+    if isinstance(problem, GraphProblem) and layout.side is not None:
         from lit_gnn.baselines import isomorphism  # networkx is slow to import
 
         return found | {
-            "untrained_encoder": cut(lambda: isomorphism.untrained_encoder(model, data)),
-            "weisfeiler_lehman": cut(lambda: isomorphism.weisfeiler_lehman(data)),
+            "untrained_encoder": cut(lambda: isomorphism.untrained_encoder(model, problem)),
+            "weisfeiler_lehman": cut(lambda: isomorphism.weisfeiler_lehman(problem)),
         }
-    if isinstance(data, GraphData) or features_only.own_width(data):
-        found["features_only"] = best(lambda: features_only.features_only(data, model.objective.width))
-    if data.level == "nodes":
-        found["label_propagation"] = best(lambda: labels.label_propagation(data))
+    if isinstance(problem, GraphProblem) or features_only.own_width(problem):
+        found["features_only"] = best(lambda: features_only.features_only(problem, model.objective.width))
+    if problem.level == "nodes":
+        found["label_propagation"] = best(lambda: labels.label_propagation(problem))
     return found

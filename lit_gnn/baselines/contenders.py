@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_gnn.data import BaseData
+from lit_gnn.data.problems.base import Problem
 from lit_gnn.objectives import LOWER_IS_BETTER, Objective
 from lit_gnn.schema import Target
 from lit_gnn.tasks import Task
@@ -33,8 +33,8 @@ def sample(count: int, most: int) -> Tensor:
     return torch.from_numpy(np.sort(np.random.default_rng(0).choice(count, most, replace=False)))
 
 
-def labels(data: BaseData, stage: str) -> Tensor:
-    y = data.examples(stage).y
+def labels(problem: Problem, stage: str) -> Tensor:
+    y = problem.examples(stage).y
     assert y is not None
     return y.cpu()
 
@@ -57,13 +57,13 @@ def as_outputs(target: Target, means: Tensor) -> Tensor:
     return means.clamp(min=1e-12).log() if target.objective == "multiclass" else means.double().logit(1e-12)
 
 
-def choose(model: Task, data: BaseData, predictors: Iterable[Predictor]) -> Contender:
+def choose(model: Task, problem: Problem, predictors: Iterable[Predictor]) -> Contender:
     """The predictor with the best validation score. It alone meets the test items."""
     objective = deepcopy(model.objective).cpu()
     for name, start in (("temperature", 1), ("threshold", 0)):
         getattr(objective, name, torch.empty(())).fill_(start)
-    rows = sample(len(data.examples("val")), VALIDATED)
-    query, y = data.examples("val").query[..., rows], labels(data, "val")[rows]
+    rows = sample(len(problem.examples("val")), VALIDATED)
+    query, y = problem.examples("val").query[..., rows], labels(problem, "val")[rows]
 
     def cost(trial: tuple[Predictor, Tensor]) -> float:
         score = None if model.monitor == "loss" else objective.metric(model.monitor, trial[1], y)
@@ -73,14 +73,14 @@ def choose(model: Task, data: BaseData, predictors: Iterable[Predictor]) -> Cont
 
     best, out = min(((predictor, predictor("val", query)) for predictor in predictors), key=cost)
     objective.calibrate(out, y)
-    return Contender(objective, best("test", data.examples("test").query))
+    return Contender(objective, best("test", problem.examples("test").query))
 
 
-def with_cut(data: BaseData, scores: Predictor) -> Predictor:
+def with_cut(problem: Problem, scores: Predictor) -> Predictor:
     """Makes [items] scores that rise with class 1 into logits, with 0 where validation accuracy is best."""
-    rows = sample(len(data.examples("val")), VALIDATED)
-    values, level = scores("val", data.examples("val").query[..., rows]).double().unique(return_inverse=True)
-    gain = torch.bincount(level, 1.0 - 2 * labels(data, "val")[rows]).cumsum(0)  # of saying 0 up to each value
+    rows = sample(len(problem.examples("val")), VALIDATED)
+    values, level = scores("val", problem.examples("val").query[..., rows]).double().unique(return_inverse=True)
+    gain = torch.bincount(level, 1.0 - 2 * labels(problem, "val")[rows]).cumsum(0)  # of saying 0 up to each value
     cut = ((values + torch.cat([values[1:], values[-1:] + 1])) / 2)[gain.argmax()]
-    sign = 1 if data.prepared.target.positive else -1
+    sign = 1 if problem.prepared.target.positive else -1
     return lambda stage, query: sign * (scores(stage, query).double() - cut).unsqueeze(1)

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from lit_gnn import boosting
 from lit_gnn.baselines.contenders import Predictor, as_outputs, labels, sample
-from lit_gnn.data import BaseData, GraphData, encoding
+from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Pattern, Sparse, as_matrix
 
@@ -25,24 +26,26 @@ DENSE_WIDTH, TREES = 200, 120
 PENALTIES = (10, 1, 0.1, 0.01)  # for rows of unit length
 
 
-def own_width(data: BaseData) -> int:
+def own_width(problem: Problem) -> int:
     """The nodes' own features come before those that stand for their ids."""
-    return len(encoding.feature_names(data.prepared.learnt["nodes"]))
+    return len(problem.prepared.preprocessor.feature_names())
 
 
-def _features(data: BaseData, items: Tensor) -> Any:
-    x, width = data.prepared.x, own_width(data)
-    if not isinstance(data, GraphData):
+def _features(problem: Problem, items: Tensor) -> Any:
+    x, width = problem.prepared.x, own_width(problem)
+    if not isinstance(problem, GraphProblem):
         if isinstance(x, Tensor):
             return x[items, :width].numpy()
         matrix = as_matrix(x[items])[:, :width]
     else:
-        members, nodes = data.members.rows(items)
+        members, nodes = problem.members.rows(items)
         summing = Sparse(Pattern(members.rowptr, torch.arange(len(nodes)), len(nodes)))
         sizes = members.counts.clamp(min=1).unsqueeze(1).float()
         means = (as_matrix(summing) @ as_matrix(x[nodes])[:, :width]).multiply(1 / sizes.numpy())
         own = (
-            sizes.log() if data.prepared.graph_x is None else torch.cat([sizes.log(), data.prepared.graph_x[items]], 1)
+            sizes.log()
+            if problem.prepared.graph_x is None
+            else torch.cat([sizes.log(), problem.prepared.graph_x[items]], 1)
         )
         matrix = sp.hstack([means, as_matrix(own)], "csr")
     return matrix.toarray() if matrix.shape[1] <= DENSE_WIDTH else matrix
@@ -83,19 +86,19 @@ def _fit(target: Target, estimator: Any, x: Any, y: Tensor) -> Callable[[Any], T
     return lambda x: torch.stack([predict(x)[:, 1] for predict in each], 1)
 
 
-def features_only(data: BaseData, outputs: int) -> Iterator[Predictor]:
-    target, train = data.prepared.target, data.examples("train")
-    probe = _features(data, train.query[sample(len(train), 200)])
+def features_only(problem: Problem, outputs: int) -> Iterator[Predictor]:
+    target, train = problem.prepared.target, problem.examples("train")
+    probe = _features(problem, train.query[sample(len(train), 200)])
     most = MOST_PRODUCTS * probe.shape[0] // max(probe.size * outputs, 1)
     rows = sample(len(train), int(np.clip(most, MOST_ROWS // 10, MOST_ROWS)))
-    x, y = _features(data, train.query[rows]), labels(data, "train")[rows]
+    x, y = _features(problem, train.query[rows]), labels(problem, "train")[rows]
     # Scaling each word to unit variance would blow the rare ones up.
     scaler = StandardScaler(with_mean=not sp.issparse(x), with_std=not sp.issparse(x))
     x = scaler.fit_transform(x)
     length = float((x * x).sum() / x.shape[0]) ** 0.5 or 1.0
 
     def predict(fitted: Callable[[Any], Tensor], stage: str, query: Tensor) -> Tensor:
-        return as_outputs(target, fitted(scaler.transform(_features(data, query)) / length))
+        return as_outputs(target, fitted(scaler.transform(_features(problem, query)) / length))
 
     for estimator in _estimators(target, x, outputs):
         with warnings.catch_warnings():

@@ -7,24 +7,27 @@ import torch
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import Predictor
-from lit_gnn.data import GraphData
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.samplers import WholeGraphs
+from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.sparse import Sparse
 from lit_gnn.tasks import Task
 
 
-def untrained_encoder(model: Task, data: GraphData) -> Predictor:
+def untrained_encoder(model: Task, problem: GraphProblem) -> Predictor:
     """How near the two graphs' summed embeddings are under fresh random weights."""
     encoder = deepcopy(model.encoder).cpu()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         for module in encoder.modules():
             getattr(module, "reset_parameters", lambda: None)()
-    encoder.to(data.device).eval()
+    encoder.to(problem.device).eval()
+    sampler = WholeGraphs(problem.members, problem.prepared.layout.side)
 
     def scores(stage: str, query: Tensor) -> Tensor:
         gaps = []
         for some in query.split(1024):
-            inputs = data.inputs_for(data.view(stage), some, None)[0]
+            inputs = sampler.inputs(problem.view(stage), Examples(some), None)[0]
             assert inputs.graphs is not None and inputs.side is not None
             gaps.append((Sparse(inputs.graphs.pattern, 2.0 * inputs.side - 1) @ encoder(inputs)).norm(dim=1).cpu())
         return -(torch.cat(gaps) + 1e-9).log()
@@ -32,9 +35,9 @@ def untrained_encoder(model: Task, data: GraphData) -> Predictor:
     return scores
 
 
-def weisfeiler_lehman(data: GraphData) -> Predictor:
+def weisfeiler_lehman(problem: GraphProblem) -> Predictor:
     """1 where the two graphs have one hash, after enough rounds for the colours to settle."""
-    layout, senders = data.prepared.layout, Sparse(data.prepared.senders).to_scipy()
+    layout, senders = problem.prepared.layout, Sparse(problem.prepared.senders).to_scipy()
 
     def colours(nodes: Tensor) -> str:
         graph = nx.from_scipy_sparse_array(senders[nodes.numpy()][:, nodes.numpy()])
@@ -43,7 +46,7 @@ def weisfeiler_lehman(data: GraphData) -> Predictor:
 
     def same(pair: Tensor) -> bool:
         assert layout.side is not None
-        nodes = data.members.rows(pair)[1]
+        nodes = problem.members.rows(pair)[1]
         return colours(nodes[layout.side[nodes] == 0]) == colours(nodes[layout.side[nodes] == 1])
 
     return lambda stage, query: torch.tensor([same(pair) for pair in query.split(1)])

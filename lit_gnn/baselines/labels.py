@@ -10,8 +10,8 @@ from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import Predictor, as_numbers, as_outputs, labels
-from lit_gnn.data import BaseData
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.base import Problem
 
 DECAYS = (0.2, 0.6, 0.9, 1.0)
 MOST_STEPS, MOST_PRODUCTS = 30, 10**9
@@ -19,22 +19,22 @@ SHRINKAGES = (4, 0.5, 1, 2, 8, 16, 64)  # the likeliest first, as a large graph 
 MOST_FITTED = 3 * 10**6
 
 
-def _usual(data: BaseData) -> Tensor:
+def _usual(problem: Problem) -> Tensor:
     """[1, outputs]"""
-    target, y = data.prepared.target, labels(data, "train")
+    target, y = problem.prepared.target, labels(problem, "train")
     return as_numbers(target, y.mean(0, keepdim=True) if target.objective == "regression" else y).mean(0, keepdim=True)
 
 
-def constant(data: BaseData) -> Iterator[Predictor]:
-    out = as_outputs(data.prepared.target, _usual(data))
+def constant(problem: Problem) -> Iterator[Predictor]:
+    out = as_outputs(problem.prepared.target, _usual(problem))
     yield lambda stage, query: out.repeat(query.size(-1), 1)
 
 
-def label_propagation(data: BaseData) -> Iterator[Predictor]:
+def label_propagation(problem: Problem) -> Iterator[Predictor]:
     """Label spreading: the mean of training labels weighted by sum_k (decay * D^-1/2 A D^-1/2)^k."""
-    target, device = data.prepared.target, data.device
-    numbers = as_numbers(target, labels(data, "train"))
-    held_out = torch.cat([data.examples(stage).query for stage in ("val", "test")]).sort().values
+    target, device = problem.prepared.target, problem.device
+    numbers = as_numbers(target, labels(problem, "train"))
+    held_out = torch.cat([problem.examples(stage).query for stage in ("val", "test")]).sort().values
 
     @cache
     def spread(view: View) -> Tensor:
@@ -44,7 +44,7 @@ def label_propagation(data: BaseData) -> Iterator[Predictor]:
         degree = torch.stack([way.row_sums() for way in ways]).sum(0).unsqueeze(1)
         scale = torch.where(degree > 0, degree.rsqrt(), 0)
         h = torch.zeros(len(degree), numbers.size(1) + 1, device=device)
-        h[data.examples("train").query] = torch.cat([numbers, torch.ones(len(numbers), 1)], 1).to(device)
+        h[problem.examples("train").query] = torch.cat([numbers, torch.ones(len(numbers), 1)], 1).to(device)
         totals = torch.zeros(len(DECAYS), len(held_out), h.size(1))
         steps = MOST_PRODUCTS // max(len(ways) * len(edges.pattern.col) * max(h.size(1), 16), 1)
         for step in range(int(np.clip(steps, 3, MOST_STEPS))):
@@ -55,16 +55,16 @@ def label_propagation(data: BaseData) -> Iterator[Predictor]:
         return totals
 
     def predict(choice: int, stage: str, query: Tensor) -> Tensor:
-        total = spread(data.view(stage))[choice, torch.searchsorted(held_out, query)]
+        total = spread(problem.view(stage))[choice, torch.searchsorted(held_out, query)]
         return as_outputs(target, torch.where(total[:, -1:] > 0, total[:, :-1] / total[:, -1:], usual))
 
-    usual = _usual(data)
+    usual = _usual(problem)
     return (partial(predict, choice) for choice in range(len(DECAYS)))
 
 
-def bias(data: BaseData) -> Iterator[Predictor]:
+def bias(problem: Problem) -> Iterator[Predictor]:
     """A ridge fit of a mean, a number for the source and one for the target. Undirected, a node has one number."""
-    layout, target = data.prepared.layout, data.prepared.target
+    layout, target = problem.prepared.layout, problem.prepared.target
     shift = torch.tensor([[0], [layout.num_nodes * layout.directed]])
 
     def design(pairs: Tensor) -> sp.csr_array:
@@ -76,6 +76,6 @@ def bias(data: BaseData) -> Iterator[Predictor]:
         # These are not chances, and clipping them into chances would tie the surest ones.
         return means if target.objective == "regression" else 4 * (means - 0.5)
 
-    x, y = design(data.examples("train").query), as_numbers(target, labels(data, "train")).double().numpy()
+    x, y = design(problem.examples("train").query), as_numbers(target, labels(problem, "train")).double().numpy()
     for shrinkage in SHRINKAGES[: max(1, MOST_FITTED // y.size)]:
         yield partial(predict, Ridge(shrinkage, solver="lsqr", tol=1e-6).fit(x, y))

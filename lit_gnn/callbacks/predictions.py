@@ -64,7 +64,7 @@ class Predictions(pl.Callback):
         return {name: values[order[:ready]] for name, values in joined.items()}
 
     def _columns(self, model: Any, found: dict[str, Tensor]) -> dict[str, Any]:
-        data, layout = model.data, model.data.prepared.layout
+        problem, layout = model.data.problem, model.data.problem.prepared.layout
         if "pairs" in found:
             ranks = {"rank": found["ranks"].numpy()} if "ranks" in found else {}
             return layout.name_pairs(found["pairs"].t()) | prediction_columns(model.objective, found["logits"]) | ranks
@@ -74,8 +74,10 @@ class Predictions(pl.Callback):
             self._done += count
             return {"graph": names["graph"], "id": names["id"], "cluster": found["clusters"].numpy()}
         if "embeddings" in found:
-            names = data.name_items(found["items"]) if data.level == "graphs" else layout.name_nodes(found["items"])
+            names = (
+                problem.name_items(found["items"]) if problem.level == "graphs" else layout.name_nodes(found["items"])
+            )
             ids = names.pop("id" if "id" in names else "graph")
             vectors = found["embeddings"].t().contiguous().numpy()
             return {"id": ids} | {f"z{number}": column for number, column in enumerate(vectors)} | names
-        return data.name_predicted(found["items"]) | prediction_columns(model.objective, found["outputs"])
+        return problem.name_predicted(found["items"]) | prediction_columns(model.objective, found["outputs"])

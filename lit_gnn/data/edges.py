@@ -18,6 +18,7 @@ class Edges:
     weight: Tensor | None = None
     time: Tensor | None = None
     split: Tensor | None = None
+    relation: Tensor | None = None
 
 
 def edge_codes(index: Tensor, num_nodes: int, directed: bool) -> np.ndarray:
@@ -28,18 +29,24 @@ def edge_codes(index: Tensor, num_nodes: int, directed: bool) -> np.ndarray:
 
 
 def every_row(graph: Graph) -> Edges:
-    return Edges(graph.edge_index, graph.weight, graph.edges.time, graph.edges.split)
+    return Edges(graph.edge_index, graph.weight, graph.edges.time, graph.edges.split, graph.relation)
+
+
+def _row_codes(graph: Graph) -> np.ndarray:
+    """One number for each row, which repeats of its edge share."""
+    if graph.relation is None:
+        return edge_codes(graph.edge_index, graph.num_nodes, not graph.relations[0].symmetric)
+    return edge_codes(graph.edge_index, graph.num_nodes, True) + graph.relation.numpy() * graph.num_nodes**2
 
 
 def merge_repeats(graph: Graph) -> tuple[Edges, Tensor | None]:
     """One edge for each pair, with its weights summed, and each row's edge where any rows merged."""
-    ordered = edge_codes(graph.edge_index, graph.num_nodes, graph.directed)
+    ordered = _row_codes(graph)
     ordered.sort()
     if not (ordered[1:] == ordered[:-1]).any():
         return every_row(graph), None
-    codes = edge_codes(graph.edge_index, graph.num_nodes, graph.directed)
-    distinct, inverse = torch.from_numpy(codes).unique(return_inverse=True)
-    index = torch.stack([distinct // graph.num_nodes, distinct % graph.num_nodes])
+    distinct, inverse = torch.from_numpy(_row_codes(graph)).unique(return_inverse=True)
+    index = torch.stack([distinct // graph.num_nodes % graph.num_nodes, distinct % graph.num_nodes])
 
     def reduced(values: Tensor | None, how: str) -> Tensor | None:
         if values is None:
@@ -47,8 +54,8 @@ def merge_repeats(graph: Graph) -> tuple[Edges, Tensor | None]:
         return values.new_zeros(len(distinct)).scatter_reduce(0, inverse, values, how, include_self=False)
 
     check_one_part(graph, inverse)
-    split = reduced(graph.edges.split, "amax")
-    return Edges(index, reduced(graph.weight, "sum"), reduced(graph.edges.time, "amin"), split), inverse
+    split, relation = reduced(graph.edges.split, "amax"), reduced(graph.relation, "amax")
+    return Edges(index, reduced(graph.weight, "sum"), reduced(graph.edges.time, "amin"), split, relation), inverse
 
 
 def check_one_part(graph: Graph, pair_of_row: Tensor) -> None:

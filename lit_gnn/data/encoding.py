@@ -1,5 +1,6 @@
-"""Turns the nodes', edges' or graphs' raw features into a matrix, with statistics from training rows only."""
+"""Turns one table's raw features into a matrix, with statistics from training rows only."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,64 +15,71 @@ from lit_gnn.errors import UserError
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse, join, offsets
 
 SPARSE_BELOW = 0.2
-EDGE_WIDTH = 128
+FOLDED_WIDTH = 128
 
 
-def learn(items: Items, rows: Tensor | None, normalize: str | None = None) -> dict[str, Any]:
-    """Plain data that `encode` needs."""
-    learnt: dict[str, Any] = {"columns": fit_columns(items.columns, None if rows is None else rows.numpy())}
-    learnt["width"], learnt["normalize"] = 0 if items.x is None else items.x.size(1), normalize
-    if normalize and items.x is None:
-        raise UserError("--data.normalize applies to a dataset's own features. Table columns are scaled already.")
-    if items.x is not None:
-        seen = items.x if rows is None else items.x[rows]
-        sample = seen[:: len(seen) // 2000 + 1]
-        learnt["sparse"] = bool(sample.count_nonzero() < SPARSE_BELOW * sample.numel())
+@dataclass(frozen=True)
+class TableEncoder:
+    """The fitted encoders of one table: a node type's, the edges' or the graphs'. Its fields are plain data."""
+
+    columns: list[dict[str, Any]]
+    width: int = 0  # of `Items.x`, a dataset's own features, which the fields below are for
+    normalize: str | None = None
+    sparse: bool = False
+    mean: Tensor | None = None
+    std: Tensor | None = None
+
+    @staticmethod
+    def fit(items: Items, rows: Tensor | None, normalize: str | None = None) -> "TableEncoder":
+        """Learns from the rows that the mask marks, or from all."""
+        columns = fit_columns(items.columns, None if rows is None else rows.numpy())
+        if items.x is None:
+            return TableEncoder(columns)
+        seen, width = items.x if rows is None else items.x[rows], items.x.size(1)
         if normalize == "standard":
             spread = seen.std(0, correction=0)
-            learnt |= {"mean": seen.mean(0), "std": torch.where(spread > 0, spread, 1.0), "sparse": False}
-    return learnt
+            return TableEncoder(columns, width, normalize, False, seen.mean(0), torch.where(spread > 0, spread, 1.0))
+        sample = seen[:: len(seen) // 2000 + 1]
+        return TableEncoder(columns, width, normalize, bool(sample.count_nonzero() < SPARSE_BELOW * sample.numel()))
 
+    def transform(self, items: Items, count: int) -> Features:
+        encoded = encode_columns(self.columns, items.columns, count)
+        columns = torch.from_numpy(encoded) if isinstance(encoded, np.ndarray) else Sparse.from_scipy(encoded)
+        return join(self._normalized(torch.zeros(count, 0) if items.x is None else items.x), columns)
 
-def _compress(x: Tensor) -> Sparse:
-    places = torch.from_numpy(np.flatnonzero(x.contiguous().numpy() != 0))
-    rowptr = torch.searchsorted(places, torch.arange(len(x) + 1) * x.size(1))
-    return Sparse(Pattern(rowptr, places % x.size(1), x.size(1)), x.flatten()[places])
+    def transform_densely(self, items: Items, count: int) -> Tensor | None:
+        """For edges and graphs. Wide sparse columns, such as text, are folded into fewer."""
+        x = self.transform(items, count)
+        if isinstance(x, Tensor) or x.shape[1] <= FOLDED_WIDTH:
+            return x.to_dense() if x.shape[1] else None
+        return x @ torch.eye(FOLDED_WIDTH)[torch.arange(x.shape[1]) % FOLDED_WIDTH]
 
+    def feature_names(self) -> list[tuple[str, str]]:
+        """The column and the name of each feature."""
+        return [(f"x{number}",) * 2 for number in range(self.width)] + feature_columns(self.columns)
 
-def _ready(x: Tensor | None, learnt: dict[str, Any], count: int) -> Features:
-    x = torch.zeros(count, 0) if x is None else x
-    if x.size(1) != learnt["width"]:
-        raise UserError(f"The model was trained on {learnt['width']} features, and this data has {x.size(1)}.")
-    power = {"sum": 1, "l2": 2}.get(learnt["normalize"])
-    if learnt.get("sparse"):
-        matrix = _compress(x)
+    def used_columns(self) -> list[str]:
+        return [column["name"] for column in self.columns if column["type"] != "unused"]
+
+    def _normalized(self, x: Tensor) -> Features:
+        if x.size(1) != self.width:
+            raise UserError(f"The model was trained on {self.width} features, and this data has {x.size(1)}.")
+        if self.mean is not None and self.std is not None:
+            return (x - self.mean) / self.std
+        power = {"sum": 1, "l2": 2}.get(self.normalize or "")
+        if not self.sparse:
+            return x if power is None else F.normalize(x, power)
+        matrix = compress(x)
         if power is None:
             return matrix
         norms = Sparse(matrix.pattern, matrix.weights.abs() ** power).row_sums() ** (1 / power)
         return Sparse(matrix.pattern, matrix.weights / norms[matrix.pattern.row])
-    if learnt["normalize"] == "standard":
-        return (x - learnt["mean"]) / learnt["std"]
-    return x if power is None else F.normalize(x, power)
 
 
-def encode(items: Items, learnt: dict[str, Any], count: int) -> Features:
-    encoded = encode_columns(learnt["columns"], items.columns, count)
-    columns = torch.from_numpy(encoded) if isinstance(encoded, np.ndarray) else Sparse.from_scipy(encoded)
-    return join(_ready(items.x, learnt, count), columns)
-
-
-def encode_densely(items: Items, learnt: dict[str, Any], count: int) -> Tensor | None:
-    """For edges and graphs. Wide sparse columns, such as text, are folded into fewer."""
-    x = encode(items, learnt, count)
-    if isinstance(x, Tensor) or x.shape[1] <= EDGE_WIDTH:
-        return x.to_dense() if x.shape[1] else None
-    return x @ torch.eye(EDGE_WIDTH)[torch.arange(x.shape[1]) % EDGE_WIDTH]
-
-
-def feature_names(learnt: dict[str, Any]) -> list[tuple[str, str]]:
-    """The column and the name of each feature."""
-    return [(f"x{number}",) * 2 for number in range(learnt["width"])] + feature_columns(learnt["columns"])
+def compress(x: Tensor) -> Sparse:
+    places = torch.from_numpy(np.flatnonzero(x.contiguous().numpy() != 0))
+    rowptr = torch.searchsorted(places, torch.arange(len(x) + 1) * x.size(1))
+    return Sparse(Pattern(rowptr, places % x.size(1), x.size(1)), x.flatten()[places])
 
 
 def one_hot_ids(keys: Tensor, known: Tensor) -> Sparse:

@@ -30,10 +30,11 @@ def text_keys(texts: pa.Array | pa.ChunkedArray) -> Tensor:
     return torch.from_numpy(hash_array(texts.to_numpy(zero_copy_only=False), categorize=False).view(np.int64))
 
 
-def node_keys(ids: pa.Array, second_side: Tensor | None = None, graph_keys: Tensor | None = None) -> Tensor:
+def node_keys(ids: pa.Array, types: Tensor | None = None, graph_keys: Tensor | None = None) -> Tensor:
+    """`types` holds each node's type by its place, so that user 1 and item 1 differ."""
     keys = text_keys(ids)
-    if second_side is not None:
-        keys = torch.where(second_side, mix(keys, 1), keys)
+    if types is not None:
+        keys = torch.where(types > 0, mix(keys, types), keys)
     return keys if graph_keys is None else mix(keys, graph_keys)
 
 

@@ -10,7 +10,6 @@ from lit_gnn.nn.heads import Linear, NodeHead
 from lit_gnn.schema import Batch, Sizes
 
 ITEMS_WEIGHED = 5000
-EXPERTS = ["encoder", "GCN", "trees"]
 
 
 class Blend(NodeHead):
@@ -26,7 +25,6 @@ class Blend(NodeHead):
     """
 
     reads_trees = True
-    shares: Tensor
 
     def __init__(self, dropout: float = 0.0, gcn_width: int = 64, gcn_dropout: float = 0.5) -> None:
         super().__init__()
@@ -38,18 +36,17 @@ class Blend(NodeHead):
         self.gcn = Stack("GCN", [self.gcn_width] * (depth - 1), self.gcn_dropout) if depth else None
         if self.gcn is not None:
             self.gcn.build(sizes, outputs)
-        self.names = [name for name, used in zip(EXPERTS, (True, depth, sizes.item_features), strict=True) if used]
-        self.register_buffer("shares", torch.full((len(self.names),), 1 / len(self.names)))
+        self.expert_names = ["encoder", "GCN"] if depth else ["encoder"]
 
     def experts(self, z: Tensor, batch: Batch) -> Tensor:
-        """[items, experts, outputs]. Training batches have no trees' outputs."""
+        """[items, experts, outputs]. The network adds the trees'."""
         found = [self.own(z, batch)]
         if self.gcn is not None:
             found.append(self.gcn(batch.inputs).index_select(0, batch.query))
-        return torch.stack([*found, *([] if batch.item_x is None else [batch.item_x])], 1).float()
+        return torch.stack(found, 1).float()
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
-        return mix(self.experts(z, batch), self.shares)
+        return self.experts(z, batch).mean(1)
 
 
 def mix(experts: Tensor, shares: Tensor) -> Tensor:

@@ -13,7 +13,8 @@ class Head(nn.Module, ABC):
 
     extends_encoder = False  # the encoder's last layer gives the outputs
     reads_structure = False  # `batch.item_x` describes each pair's place in the graph
-    reads_trees = False  # `batch.item_x` holds the outputs of boosted trees on each node's own columns
+    reads_trees = False  # boosted trees join its outputs, unless --model.trees says otherwise
+    expert_names: list[str] = []  # of the models in `experts`, where the head is a blend
 
     @abstractmethod
     def build(self, width: int, outputs: int, sizes: Sizes) -> None: ...
@@ -21,6 +22,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
         """[items, outputs]"""
+
+    def experts(self, z: Tensor, batch: Batch) -> Tensor:
+        """[items, experts, outputs] of models that each train alone, and that validation data weighs."""
+        return self(z, batch).unsqueeze(1)
 
     def with_losses(self, z: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The outputs, and any further training losses by name, each [items]."""

@@ -135,22 +135,93 @@ class GATConv(BlockLayer, pyg.GATConv):
         return out.clone() if self.bias is None else out + self.bias  # the backward pass reads `attend`'s own
 
 
+def _mean_by_channel(block: Block, x: Features, weights: Tensor) -> Tensor:
+    """The sum over channels of each one's mean message, mapped by its own [inputs, outputs] weight."""
+    if block.channel is None:
+        return _mix(block, block.mean, x, weights[0].t())
+    return block.relational_mean(x, weights)
+
+
 class SeparateConv(BlockLayer):
     """Maps a node's own features apart from its neighbours' mean, for graphs where neighbours differ.
 
-    Where messages run both ways on a directed graph, each direction has its own map too. The neighbours'
-    maps start small, so training starts from a model of the features alone.
+    Each relation and direction has its own map too. The neighbours' maps start small, so training starts
+    from a model of the features alone.
     """
 
-    def __init__(self, in_channels: int, out_channels: int, directions: int = 1) -> None:
+    def __init__(self, in_channels: int, out_channels: int, num_relations: int = 1) -> None:
         super().__init__()
         self.own = Linear(in_channels, out_channels)
         self.neighbours = nn.ParameterList(
-            0.1 * Linear(in_channels, out_channels).weight.detach() for _ in range(directions)
+            0.1 * Linear(in_channels, out_channels).weight.detach() for _ in range(num_relations)
         )
 
     def forward(self, x: Features, block: Block) -> Tensor:
-        out = self.own(block.own_rows(x))
-        for direction, weight in zip(block.directions, self.neighbours, strict=True):
-            out = out.add_(_mix(direction, direction.mean, x, weight))
+        weights = self.neighbours[0][None] if block.channel is None else torch.stack(list(self.neighbours))
+        return self.own(block.own_rows(x)).add_(_mean_by_channel(block, x, weights.mT))
+
+
+class RGCNConv(BlockLayer, pyg.RGCNConv):
+    """Each direction of a relation counts as a relation. Edge weights make the means weighted ones."""
+
+    @classmethod
+    def covers(cls, options: dict[str, Any]) -> bool:
+        return options.keys() <= {"bias", "root_weight"}
+
+    def forward(self, x: Features, block: Block) -> Tensor:
+        out = _mean_by_channel(block, x, self.weight)
+        if self.root is not None:
+            out = add_linear(out, block.own_rows(x), self.root.t())
+        return out if self.bias is None else out.add_(self.bias)
+
+
+class TypedSAGEConv(RGCNConv):
+    """SAGE on a typed graph: HeteroConv's sum of one SAGEConv for each relation and direction, with one root weight."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        num_relations: int,
+        normalize: bool = False,
+        root_weight: bool = True,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, num_relations, root_weight=root_weight, bias=bias)
+        self.normalize = normalize
+
+    def forward(self, x: Features, block: Block) -> Tensor:
+        out = super().forward(x, block)
+        return F.normalize(out, dim=-1) if self.normalize else out
+
+
+class TypedGCNConv(RGCNConv):
+    """GCN on a typed graph: its normalised sum, with a weight for each relation and direction and for the loop."""
+
+    def __init__(self, in_channels: int, out_channels: int, num_relations: int, bias: bool = True) -> None:
+        super().__init__(in_channels, out_channels, num_relations, bias=bias)
+
+    def forward(self, x: Features, block: Block) -> Tensor:
+        own = linear(block.own_rows(x), self.root.t()) * block.own(block.gcn_scale).square().unsqueeze(1)
+        out = own + block.relational_gcn(x, self.weight)
+        return out if self.bias is None else out.add_(self.bias)
+
+
+class TypedGINConv(GINConv):
+    """GIN on a typed graph: each relation and direction has its own copy of the MLP's first weight."""
+
+    def __init__(self, nn: nn.Sequential, num_relations: int, eps: float = 0.0, train_eps: bool = False) -> None:
+        super().__init__(nn, eps, train_eps)
+        self.weight = torch.nn.Parameter(self.nn[0].weight.detach().t().repeat(num_relations, 1, 1))
+
+    def forward(self, x: Features, block: Block) -> Tensor:
+        first, *rest = self.nn
+        own = (1 + self.eps) * linear(block.own_rows(x), first.weight)
+        out = own + block.relational_sum(x, self.weight) + first.bias
+        for layer in rest:
+            out = layer(out)
         return out
+
+
+# What stands for a layer where the graph has several node types or relations.
+TYPED: dict[type, type] = {GCNConv: TypedGCNConv, SAGEConv: TypedSAGEConv, GINConv: TypedGINConv}

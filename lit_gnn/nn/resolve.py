@@ -41,8 +41,9 @@ class WholeGraph(nn.Module):
 
 
 def _classes(module: Any, base: type) -> dict[str, type]:
+    hidden = layers.BlockLayer, pyg_conv.MessagePassing, *layers.TYPED.values()
     found = (value for value in vars(module).values() if inspect.isclass(value) and issubclass(value, base))
-    return {cls.__name__: cls for cls in found if cls not in (layers.BlockLayer, pyg_conv.MessagePassing)}
+    return {cls.__name__: cls for cls in found if cls not in hidden}
 
 
 def find_layer(name: str, options: dict[str, Any]) -> type:
@@ -61,13 +62,15 @@ def build_layer(
 ) -> nn.Module:
     """A layer called as `layer(x, block)`. Its heads share `outputs`, or with `average` each has all."""
     cls = find_layer(name, options)
+    if sizes.typed and sizes.channels > 1:
+        cls = layers.TYPED.get(cls, cls)
     documented = getattr(pyg_conv, cls.__name__, cls)
     takes = inspect.signature(documented.__init__).parameters  # type: ignore[misc]
     if unknown := options.keys() - takes.keys() - {"aggr", "flow"}:
         option = min(unknown)
         raise UserError(f"{cls.__name__} has no option '{option}'. {suggest(option, list(takes)[1:])}")
     given: dict[str, Any] = {"in_channels": inputs, "out_channels": outputs, "channels": outputs}
-    given |= {"edge_dim": sizes.edge_features or None, "directions": 1 + sizes.two_way}
+    given |= {"edge_dim": sizes.edge_features or None, "num_relations": sizes.channels}
     if issubclass(cls, layers.BlockLayer):
         del given["edge_dim"]
     if "nn" in takes:

@@ -10,9 +10,12 @@ import torch
 from captum.attr import IntegratedGradients
 from torch import Tensor
 
-from lit_gnn.data import BaseData, GraphData, NodeData, encoding
+from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View, receptive_field
+from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.loading.samplers import Exact
+from lit_gnn.data.problems.graph import GraphProblem
+from lit_gnn.data.problems.views import Masks
 from lit_gnn.objectives import Binary, Classification, Multiclass
 from lit_gnn.schema import Batch, Inputs
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse, as_matrix
@@ -43,11 +46,12 @@ def _filled(x: Features, values: list[Tensor]) -> Features:
 class Attribution:
     """One item on the view that predict gives it. Effects are changes in `measure`."""
 
-    def __init__(self, model: Task, data: BaseData, view: View, example: Examples) -> None:
-        self.model, self.data, self.view, self.example = model.eval(), data, view, example
+    def __init__(self, model: Task, batcher: Batcher, view: View, example: Examples) -> None:
+        self.model, self.batcher, self.view, self.example = model.eval(), batcher, view, example
+        self.problem = problem = batcher.problem
         self.batch = self._batch(view)
-        if isinstance(data, GraphData):
-            self.nodes = self.own = data.members.rows(example.query)[1]
+        if isinstance(problem, GraphProblem):
+            self.nodes = self.own = problem.members.rows(example.query)[1]
         else:
             self.own, blocks = example.query.unique(), self.batch.inputs.blocks
             sources = blocks[0].sources if blocks else self.own
@@ -56,18 +60,17 @@ class Attribution:
             self.out = model(self.batch).float()
         self.label = int(self.out.argmax())  # the class, or the likeliest label
         if isinstance(model.objective, Binary):
-            self.label = int(model.objective.decide(self.out)) if data.has_labels else 1
+            self.label = int(model.objective.decide(self.out)) if problem.has_labels else 1
 
     def _batch(self, view: View) -> Batch:
-        data, query = self.data, self.example.query
-        if isinstance(data, GraphData):
-            return next(data.exact_batches(view, self.example))
-        inputs, rows = receptive_field(view, query, replace(data.needs, reads_in_place=False))
-        return Batch.of(inputs, rows, data.item_features(view, self.example))
+        batcher = self.batcher
+        if isinstance(batcher.sampler, Exact):  # the inputs must hold only the rows that matter
+            batcher = replace(batcher, sampler=Exact(replace(batcher.needs, reads_in_place=False)))
+        return batcher.batch(view, self.example)
 
     def _affordable(self, limits: tuple[int, int], edges: int) -> int:
         """PyG's own layers may send every feature along every edge."""
-        wide = self.data.needs.hops is None and self.data.level != "graphs"
+        wide = self.batcher.needs.hops is None and self.problem.level != "graphs"
         return int(np.clip(EDGE_BUDGET // max(edges * (1 + wide * self.view.x.shape[1] // 32), 1), *limits))
 
     def measure(self, out: Tensor) -> Tensor:
@@ -82,51 +85,54 @@ class Attribution:
         return out[:, self.label] - (rivals.logsumexp(1) if isinstance(objective, Multiclass) else 0)
 
     @cached_property
-    def _gradients(self) -> tuple[Any, list[float]]:
-        """The effect of each entry of the nodes' features, and of each of the item's own, against all zeros."""
+    def _gradients(self) -> tuple[Any, list[float], list[float]]:
+        """Against all zeros: the effect of each entry of the nodes' features, of the item's own, and of the trees'."""
         batch, x = self.batch, self.batch.inputs.x
         values = [part.weights if isinstance(part, Sparse) else part for part in _parts(x)]
-        given = [*values, torch.zeros(1, 1) if batch.item_x is None else batch.item_x]
+        of_item = {name: getattr(batch, name) for name in ("item_x", "of_trees") if getattr(batch, name) is not None}
 
         def forward(*scaled: Tensor) -> Tensor:
-            *parts, item_x = (one[0] for one in scaled)
-            changed = replace(batch, inputs=replace(batch.inputs, x=_filled(x, parts)))
-            out = self.model(changed if batch.item_x is None else replace(changed, item_x=item_x))
+            parts = [one[0] for one in scaled]
+            inputs = replace(batch.inputs, x=_filled(x, parts[: len(values)]))
+            changes: dict[str, Any] = dict(zip(of_item, parts[len(values) :], strict=True))
+            out = self.model(replace(batch, inputs=inputs, **changes))
             return self.measure(out + 0 * sum(one.sum() for one in scaled))  # Captum refuses an unused input
 
-        inputs = tuple(one.unsqueeze(0) for one in given)
+        inputs = tuple(one.unsqueeze(0) for one in [*values, *of_item.values()])
         steps = self._affordable(STEPS, sum(len(block.edges.pattern.col) for block in batch.inputs.blocks))
         found = IntegratedGradients(forward).attribute(inputs, n_steps=steps, internal_batch_size=1)
-        *effects, of_item = (one[0].detach() for one in found)
-        return as_matrix(_filled(x, effects)), [] if batch.item_x is None else of_item[0].tolist()
+        effects = [one[0].detach() for one in found]
+        own = {name: effect[0].tolist() for name, effect in zip(of_item, effects[len(values) :], strict=True)}
+        return as_matrix(_filled(x, effects[: len(values)])), own.get("item_x", []), own.get("of_trees", [])
 
     def _item_names(self) -> list[tuple[str, str]]:
-        data, prepared = self.data, self.data.prepared
+        problem, prepared = self.problem, self.problem.prepared
         count = 0 if self.batch.item_x is None else self.batch.item_x.size(1)
-        stored = prepared.graph_x if data.level == "graphs" else prepared.edge_x
-        names = encoding.feature_names(prepared.learnt[data.level]) if count and data.has_labels else []
+        stored = prepared.graph_x if problem.level == "graphs" else prepared.edge_x
+        table = prepared.preprocessor.graphs or prepared.preprocessor.edges
+        names = table.feature_names() if count and problem.has_labels and problem.level != "nodes" else []
         if names and stored is not None and stored.size(1) < len(names):  # wide ones were folded together
             names = [(" + ".join(dict.fromkeys(column for column, _ in names)),) * 2] * stored.size(1)
-        return names + [(END_LABELS if data.has_labels else PAIR_STRUCTURE,) * 2] * (count - len(names))
+        return names + [(END_LABELS if problem.has_labels else PAIR_STRUCTURE,) * 2] * (count - len(names))
 
-    def _through_trees(self, data: NodeData, of_outputs: list[float]) -> tuple[list[tuple[str, str]], list[float]]:
+    def _through_trees(self, of_outputs: list[float]) -> tuple[list[tuple[str, str]], list[float]]:
         """Passes the effect of the trees' outputs on to the features that they read."""
-        if data.trees is None or self.batch.item_x is None:
+        trees, batch = self.model.network.trees, self.batch
+        if trees is None or batch.columns is None or batch.of_trees is None:
             return [], []
-        outputs, names = self.batch.item_x[0].numpy(), data.feature_names()
+        outputs, names = batch.of_trees[0].numpy(), self.problem.tree_feature_names()
         slopes = np.divide(of_outputs, outputs, out=np.zeros(len(outputs)), where=outputs != 0)
-        effects = slopes @ data.trees.contributions(data.prepared.x[self.example.query])
-        return [names[column] for column in data.trees.columns], effects.tolist()
+        return [names[column] for column in trees.columns], (slopes @ trees.contributions(batch.columns)).tolist()
 
     def columns(self) -> dict[str, ColumnEffect]:
         """By name, the largest effect first."""
-        matrix, of_item = self._gradients
+        matrix, of_item, of_trees = self._gradients
         is_own = torch.isin(self.nodes, self.own).numpy()
         own, others = ([*map(float, matrix[rows].sum(0))] for rows in (is_own, ~is_own))
         item_names = self._item_names()
-        if isinstance(self.data, NodeData):
-            item_names, of_item = self._through_trees(self.data, of_item)
-        names, effects = self.data.feature_names() + item_names, defaultdict[str, ColumnEffect](ColumnEffect)
+        tree_names, of_tree_features = self._through_trees(of_trees)
+        item_names, of_item = item_names + tree_names, of_item + of_tree_features
+        names, effects = self.problem.feature_names() + item_names, defaultdict[str, ColumnEffect](ColumnEffect)
         for (column, feature), mine, theirs in zip(names, own + of_item, others + [0] * len(of_item), strict=True):
             if mine or theirs:
                 effect = effects[column]
@@ -138,7 +144,7 @@ class Attribution:
         """The nodes worth trying: shared neighbours of a pair, then by their features' effect, neighbours favoured."""
         pattern, count = self.view.block.edges.pattern, self.view.x.shape[0]
         promise = torch.zeros(count).index_put_((self.nodes,), torch.from_numpy(abs(self._gradients[0]).sum(1)).float())
-        if self.data.level == "graphs":
+        if self.problem.level == "graphs":
             eligible = self.own if len(self.own) > 1 else self.own[:0]
         else:
             usual = float(promise.index_fill(0, self.own, 0).max()) or 1.0
@@ -150,13 +156,13 @@ class Attribution:
 
     def _without(self, node: int) -> Batch:
         """Degrees, paths and label inputs are derived again, so that the node leaves no trace in them."""
-        data, view, pattern = self.data, self.view, self.view.block.edges.pattern
+        problem, view, pattern = self.problem, self.view, self.view.block.edges.pattern
         block = view.block.take(*pattern.where((pattern.row != node) & (pattern.col != node)))
         block.edges.symmetric, labels = view.block.edges.symmetric, view.label_mask
-        if labels is not None and data.level == "edges":
-            labels = labels & (data.prepared.layout.edges.index != node).all(0)
-        batch = self._batch(data.make_view(view.edge_mask, labels, view.node_mask, block))
-        if data.level != "graphs":
+        if labels is not None and problem.level == "edges":
+            labels = labels & (problem.prepared.layout.edges.index != node).all(0)
+        batch = self._batch(problem.make_view(Masks(view.edge_mask, labels, view.node_mask), block))
+        if problem.level != "graphs":
             return batch
         inputs, kept = batch.inputs, (self.own != node).nonzero().squeeze(1)  # it must leave the pooling too
         members = Sparse(Pattern(torch.tensor([0, len(kept)]), torch.arange(len(kept)), len(kept)))

@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from lit_gnn.callbacks.predictions import name_labels
-from lit_gnn.data.problems.targets import labelled
+from lit_gnn.data.keys import find
+from lit_gnn.data.problems.targets import blank, labelled
 from lit_gnn.objectives import Classification
 from lit_gnn.reports import terminal
 from lit_gnn.reports.attribution import Attribution
@@ -23,8 +24,8 @@ LISTED, DRAWN = 10, 24
 
 class Explanation:
     def __init__(self, attribution: Attribution, subject: str) -> None:
-        self.attribution, self.subject, self.data = attribution, subject, attribution.data
-        self.effects, self.layout = attribution.neighbours(), self.data.prepared.layout
+        self.attribution, self.subject, self.problem = attribution, subject, attribution.problem
+        self.effects, self.layout = attribution.neighbours(), self.problem.prepared.layout
         near = torch.cat([attribution.nodes, torch.tensor(list(self.effects), dtype=torch.int64)]).unique()
         into, count = attribution.view.block.edges.pattern.rows(near)[0], self.layout.num_nodes
         self.edges = csr_array((np.ones(len(into.col)), (near[into.row].numpy(), into.col.numpy())), (count, count))
@@ -41,28 +42,30 @@ class Explanation:
             ]
         chance, name = float(objective.probabilities(out)[0, label]), objective.target.classes[label]
         unit = f"Effects are in log-odds: a positive one speaks for '{name}'."
-        if not self.data.has_labels:
+        if not self.problem.has_labels:
             return [f"Score for {self.subject}: {chance:.4f}.", LINK_SCORES, unit]
         said = name_labels(objective, objective.decide(out))[0].as_py() or "no label"
         return [f"Prediction for {self.subject}: {said}. The probability of '{name}' is {chance:.4f}.", unit]
 
     def _name(self, node: int) -> str:
         names = self.layout.name_nodes(torch.tensor([node]))
-        return f"{names['id'][0]} ({names['side'][0]})" if "side" in names else str(names["id"][0])
+        types = names.get(self.layout.type_column)
+        return str(names["id"][0]) if types is None else f"{names['id'][0]} ({types[0]})"
 
     def _node_table(self) -> Table:
-        nodes, data = list(self.effects)[:LISTED], self.data
+        nodes, problem = list(self.effects)[:LISTED], self.problem
         columns: dict[str, list[Any]] = {"node": list(map(self._name, nodes))}
-        if data.level != "graphs":
+        if problem.level != "graphs":
             columns["hops"] = [int(hops) if np.isfinite(hops) else None for hops in self.hops[nodes]]
-        if data.level == "nodes" and nodes:
-            y = data.prepared.y[nodes]
+        if problem.level == "nodes" and nodes:
+            items = find(torch.tensor(nodes), problem.prepared.query)
+            y = torch.cat([problem.prepared.y, blank(problem.prepared.target, 1)])[items]
             known = iter(name_labels(self.attribution.model.objective, y[labelled(y)]).to_pylist())
             columns["label"] = [next(known) if has else None for has in labelled(y)]
         columns["effect"] = [self.effects[node] for node in nodes]
         caption = f"How much lower the prediction is without each node, of {len(self.effects)} that were tried."
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
-        title = "Nodes" if data.level == "graphs" else "Neighbours"
+        title = "Nodes" if problem.level == "graphs" else "Neighbours"
         return Table(title, caption if rows else "No other node reaches this prediction.", list(columns), rows)
 
     def _column_table(self) -> Table:
@@ -71,7 +74,7 @@ class Explanation:
             for name, one in list(self.attribution.columns().items())[:LISTED]
         ]
         header = ["column", "effect", "its own", "in neighbours", "strongest feature"]
-        kept = [0, 1, *[2, 3] * (self.data.level != "graphs"), *[4] * any(row[4] for row in rows)]
+        kept = [0, 1, *[2, 3] * (self.problem.level != "graphs"), *[4] * any(row[4] for row in rows)]
         caption = "Integrated gradients, against inputs of zero: a table's usual numbers, and no category or word."
         return Table("Columns", caption, [header[i] for i in kept], [[row[i] for i in kept] for row in rows])
 
@@ -89,7 +92,7 @@ class Explanation:
     def _drawn(self) -> list[int]:
         """The item, the strongest nodes, and those that join them to it."""
         strongest, own = list(self.effects)[:DRAWN], self.attribution.own.tolist()
-        if self.data.level == "graphs":
+        if self.problem.level == "graphs":
             return own if len(own) <= 4 * DRAWN else strongest
         nodes = own + strongest
         for node in nodes:
@@ -98,7 +101,7 @@ class Explanation:
         return nodes
 
     def _paint(self, axes: Any) -> str:
-        nodes, whole = self._drawn(), self.data.level == "graphs"
+        nodes, whole = self._drawn(), self.problem.level == "graphs"
         graph = nx.from_scipy_sparse_array(self.edges[nodes][:, nodes])
         graph.remove_edges_from(list(nx.selfloop_edges(graph)))
         own = [] if whole else list(range(len(self.attribution.own)))
@@ -124,7 +127,7 @@ class Explanation:
         return "Blue nodes raise the prediction and red ones lower it." + " Squares mark what is explained." * bool(own)
 
     def write(self, path: Path) -> None:
-        plot = draw("The graph" if self.data.level == "graphs" else "The neighbourhood", self._paint)
+        plot = draw("The graph" if self.problem.level == "graphs" else "The neighbourhood", self._paint)
         title = f"What drove the prediction for {self.subject}"
         write_page(
             path, "explanation.html", title=title, alerts=[], summary=self.summary, plot=plot, tables=self.tables

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import Contender, labels, sample
-from lit_gnn.data import BaseData, GraphData
+from lit_gnn.data.loading.batcher import Batcher
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.objectives import Classification, Objective
 from lit_gnn.schema import Batch
 from lit_gnn.tasks import Task
@@ -22,15 +24,16 @@ class Findings:
     """All on the CPU. `out` and `y` cover the test part, and `some` picks the items that are plotted."""
 
     model: Task
-    data: BaseData
+    batcher: Batcher
     results: dict[str, Any]
     history: list[dict[str, float]]
     contenders: dict[str, Contender]  # the model, then its baselines
 
     def __post_init__(self) -> None:
+        self.problem = self.batcher.problem
         self.objective: Objective = self.contenders[MODEL].objective
-        self.out, self.y, self.target = self.contenders[MODEL].out, labels(self.data, "test"), self.objective.target
-        self.query, self.some = self.data.examples("test").query, sample(len(self.y), PLOTTED)
+        self.out, self.y, self.target = self.contenders[MODEL].out, labels(self.problem, "test"), self.objective.target
+        self.query, self.some = self.problem.examples("test").query, sample(len(self.y), PLOTTED)
         scored = [name for name in self.objective.metrics if name in self.results["test"]]
         self.metric = next(name for name in [self.model.monitor, self.objective.monitor, *scored] if name in scored)
 
@@ -51,20 +54,21 @@ class Findings:
 
     def degrees(self, query: Tensor) -> Tensor:
         """Of nodes as the test stage sees them; of a pair's less connected end; the sizes of graphs."""
-        if isinstance(self.data, GraphData):
-            return self.data.members.counts[query]
-        edges = self.data.view("test").block.edges
+        if isinstance(self.problem, GraphProblem):
+            return self.problem.members.counts[query]
+        edges = self.problem.view("test").block.edges
         degree = edges.pattern.counts + (0 if edges.symmetric else edges.pattern.col.bincount(minlength=edges.shape[0]))
         return degree.cpu()[query].view(-1, query.size(-1)).amin(0)
 
     def embeddings(self, items: Tensor) -> Tensor:
         """Of nodes or graphs. The loaders would give this rank's share only."""
-        data, model, home = self.data, self.model, self.model.device
-        sampler = torch.Generator(data.device).manual_seed(0) if data.loader == "sampled" else None
+        problem, model, home = self.problem, self.model, self.model.device
+        sampler, view = self.batcher.sampler, problem.view("test")
+        generator = sampler.generator(problem.device, 0)
         try:
-            model.to(data.device).eval()
-            pieces = items.split(256) if isinstance(data, GraphData) else [items]
-            batches = (Batch.of(*data.inputs_for(data.view("test"), piece, sampler)) for piece in pieces)
+            model.to(problem.device).eval()
+            pieces = items.split(256) if isinstance(problem, GraphProblem) else [items]
+            batches = (Batch.of(*sampler.inputs(view, Examples(piece), generator)) for piece in pieces)
             return torch.cat([model.embeddings(batch).float().cpu() for batch in batches])
         finally:
             model.to(home).on_predict_end()

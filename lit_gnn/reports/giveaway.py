@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import as_numbers, sample
-from lit_gnn.data import BaseData, encoding
 from lit_gnn.data.features import encode_columns, feature_columns
 from lit_gnn.data.keys import occurrence
+from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.tables.cells import subset
 from lit_gnn.sparse import as_matrix
 
@@ -18,40 +18,52 @@ ROWS, FEWEST_ROWS = 1200, 40
 LEFT_OVER = 0.03  # of the error that a constant makes
 
 
-def _rows(data: BaseData) -> Tensor:
+def _rows(problem: Problem) -> Tensor:
     """Training rows. Classes get equal room, so that a rare one counts, and stand together."""
-    rows = data.prepared.parts.items("train")
+    rows = problem.prepared.parts.items("train")
     rows = rows[sample(len(rows), 200 * ROWS)]
-    y = data.prepared.y[rows]
+    y = problem.prepared.y[rows]
     if y.is_floating_point():
         return rows[sample(len(rows), ROWS)]
     order = torch.from_numpy(np.random.default_rng(0).permutation(len(rows)))
-    order = order[occurrence(y[order]) < max(ROWS // len(data.prepared.target.classes), 6)]
+    order = order[occurrence(y[order]) < max(ROWS // len(problem.prepared.target.classes), 6)]
     return rows[order[y[order].argsort(stable=True)]]
 
 
-def _encoded(data: BaseData, rows: Tensor) -> Any:
-    """The features of the table's columns, as the model gets them."""
-    prepared, learnt = data.prepared, data.prepared.learnt[data.level]
-    x = {"nodes": prepared.x, "edges": prepared.edge_x, "graphs": prepared.graph_x}[data.level]
-    if x is not None and x.shape[1] >= len(encoding.feature_names(learnt)):
-        return as_matrix(x[rows])[:, learnt["width"] :].tocsc()
+def _encoded(problem: Problem, rows: Tensor) -> tuple[Any, list[tuple[str, str]]]:
+    """The features of the items' own columns as the model gets them, and each one's column and name."""
+    prepared, preprocessor = problem.prepared, problem.prepared.preprocessor
+    if problem.level == "nodes":
+        starts, names = preprocessor.feature_starts(), []
+        features: list[int] = []
+        for start, encoder in zip(starts, preprocessor.nodes, strict=False):
+            names += (own := feature_columns(encoder.table.columns))
+            features += range(start + encoder.table.width, start + encoder.table.width + len(own))
+        return as_matrix(prepared.x[prepared.query[rows]])[:, features].tocsc(), names
+    table = preprocessor.graphs or preprocessor.edges
+    x, names = prepared.graph_x if problem.level == "graphs" else prepared.edge_x, feature_columns(table.columns)
+    if x is not None and x.shape[1] >= len(table.feature_names()):
+        return as_matrix(x[rows])[:, table.width :].tocsc(), names
     # Wide columns of edges and graphs were folded together.
-    columns = {name: subset(column, rows.numpy()) for name, column in getattr(data.graph, data.level).columns.items()}
-    return encode_columns(learnt["columns"], columns, len(rows))
+    columns = getattr(problem.graph, problem.level).columns
+    return encode_columns(
+        table.columns, {name: subset(one, rows.numpy()) for name, one in columns.items()}, len(rows)
+    ), names
 
 
-def giveaways(data: BaseData) -> list[str]:
+def giveaways(problem: Problem) -> list[str]:
     """A sentence for each column from which a small tree, fitted on some training rows, predicts the others."""
-    prepared, target = data.prepared, data.prepared.target
-    spans = spans_of(feature_columns(prepared.learnt[data.level]["columns"])) if data.has_labels else {}
-    if not spans or len(rows := _rows(data)) < FEWEST_ROWS:
+    prepared, target = problem.prepared, problem.prepared.target
+    if not problem.has_labels or len(rows := _rows(problem)) < FEWEST_ROWS:
+        return []
+    x, names = _encoded(problem, rows)
+    if not (spans := spans_of(names)):
         return []
     from scipy.sparse import issparse
     from sklearn import config_context
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-    x, y, found = _encoded(data, rows), prepared.y[rows], []
+    y, found = prepared.y[rows], []
     leaves = 2 * len(target.classes) + 24
     tree = (DecisionTreeRegressor if y.is_floating_point() else DecisionTreeClassifier)(max_leaf_nodes=leaves)
     if target.objective == "regression":

@@ -129,8 +129,8 @@ def calibration(found: Findings, axes: Any) -> str:
     groups = chance.argsort().tensor_split(int(np.clip(len(chance) // 30, 1, 10)))
     axes.plot(*([float(values[group].double().mean()) for group in groups] for values in (chance, right)), "o-")
     axes.plot([0, 1], [0, 1], **GUIDE)
-    axes.set(xlabel="predicted probability" if found.data.has_labels else "score", ylabel="share that came true")
-    if not found.data.has_labels:
+    axes.set(xlabel="predicted probability" if found.problem.has_labels else "score", ylabel="share that came true")
+    if not found.problem.has_labels:
         return "Among the test edges and their sampled negatives only. Among all pairs, far fewer come true."
     return (
         f"Groups of equal size, after a temperature of {found.results['temperature']:.2f} that was fitted on "
@@ -149,7 +149,7 @@ def _bands(values: Tensor, count: int) -> list[tuple[str, Tensor]]:
 
 
 def by_degree(found: Findings, axes: Any) -> str:
-    metric = found.metric if found.data.has_labels else "auroc"  # the others depend on the number of negatives
+    metric = found.metric if found.problem.has_labels else "auroc"  # the others depend on the number of negatives
     bands = _bands(found.degrees(found.query[..., found.some]), int(np.clip(len(found.some) // 25, 1, 5)))
     for one in found.contenders.values():
         groups = (found.some[mask] for _, mask in bands)
@@ -159,7 +159,7 @@ def by_degree(found: Findings, axes: Any) -> str:
     axes.figure.subplots_adjust(left=0.16, bottom=0.17)
     axes.set_xticks(range(len(bands)), [name for name, _ in bands], fontsize=7, rotation=20)
     what = {"nodes": "degree", "edges": "degree of the less connected end", "graphs": "nodes in the graph"}
-    axes.set(xlabel=what[found.data.level], ylabel=metric)
+    axes.set(xlabel=what[found.problem.level], ylabel=metric)
     return f"Test items in each group: {', '.join(f'{int(mask.sum()):,}' for _, mask in bands)}."
 
 
@@ -187,21 +187,21 @@ def embedding_map(found: Findings, axes: Any) -> str:
         groups.append(("others", rest))
     _legend(axes, [name for name, _ in groups], markerscale=2)
     axes.set(xticks=[], yticks=[])
-    what = "graphs" if found.data.level == "graphs" else "nodes"
+    what = "graphs" if found.problem.level == "graphs" else "nodes"
     return f"The first two principal components of {len(items):,} {what} of the test part, coloured by {colour}."
 
 
 def stages(found: Findings, axes: Any) -> str:
-    edges, counts = found.data.message_counts(), found.results["counts"]
-    series = {"message edges": (edges, found.data.prepared.layout.num_edges)}
-    series[f"supervised {found.data.level}"] = counts, sum(counts.values())
+    edges, counts = found.problem.message_counts(), found.results["counts"]
+    series = {"message edges": (edges, found.problem.prepared.layout.num_edges)}
+    series[f"supervised {found.problem.level}"] = counts, sum(counts.values())
     for offset, (name, (numbers, total)) in zip((-0.2, 0.2), series.items(), strict=True):
         bars = axes.barh(np.arange(len(numbers)) + offset, np.divide([*numbers.values()], total or 1), 0.38, label=name)
         axes.bar_label(bars, [f"{number:,}" for number in numbers.values()], padding=3, fontsize=8)
     axes.set_yticks(range(len(counts)), list(counts))
     axes.set(xlim=(0, 1.25), xticks=[0, 0.5, 1], ylim=(2.6, -1), xlabel="share of all")
     axes.legend(loc="upper left", ncols=2)
-    return f"The split is {found.data.prepared.parts.kind}. Messages pass along a stage's message edges only."
+    return f"The split is {found.problem.prepared.parts.kind}. Messages pass along a stage's message edges only."
 
 
 def plots_for(found: Findings) -> dict[str, Callable[[Findings, Any], str]]:
@@ -215,7 +215,7 @@ def plots_for(found: Findings) -> dict[str, Callable[[Findings, Any], str]]:
         ("Confusion matrix", confusion, kind in ("binary", "multiclass")),
         ("Predicted against true", predicted_against_true, not classes),
         ("Calibration", calibration, classes),
-        ("Score by size" if found.data.level == "graphs" else "Score by degree", by_degree, True),
+        ("Score by size" if found.problem.level == "graphs" else "Score by degree", by_degree, True),
         ("Embeddings", embedding_map, True),
         ("What each stage saw", stages, True),
     ]

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from lit_gnn.baselines.choice import baselines
 from lit_gnn.baselines.contenders import Contender
-from lit_gnn.data import BaseData
+from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.reports.findings import MODEL, Findings
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.reports.interval import LEVEL, bootstrap
@@ -50,16 +50,17 @@ def _track(tracker: Any, results: dict[str, Any], plots: list[Plot], tables: lis
 
 @torch.no_grad()
 def add_report(
-    folder: Path, model: Task, data: BaseData, results: dict[str, Any], history: list[dict[str, float]], tracker: Any
+    folder: Path, model: Task, batcher: Batcher, results: dict[str, Any], history: list[dict[str, float]], tracker: Any
 ) -> None:
     """Adds `baselines`, `interval` and `remarks` to `results`. It runs on one rank, and waits for no other."""
+    problem = batcher.problem
     own = Contender(deepcopy(model.objective).cpu(), model.scored["test"].out.cpu())
-    found, results["baselines"] = Findings(model, data, results, history, {MODEL: own}), {}
+    found, results["baselines"] = Findings(model, batcher, results, history, {MODEL: own}), {}
     failures: list[str] = []
     attempt, leaks, plots, tables = partial(_attempt, failures=failures), [], [], []
     with attempt("the search for columns that give the target away"):
-        leaks = giveaways(data)
-    rivals = baselines(model, data)
+        leaks = giveaways(problem)
+    rivals = baselines(model, problem)
     for name, fit in rivals.items():
         # NumPy and SciPy each bring a pool of BLAS threads, and the two starve each other.
         with attempt(f"the baseline {name}"), threadpool_limits(1, "blas"):
@@ -83,12 +84,12 @@ def add_report(
         write_page(
             folder / "report.html",
             "report.html",
-            title=f"Predicting {found.target.name} for {data.level}" if data.has_labels else "Predicting links",
+            title=f"Predicting {found.target.name} for {problem.level}" if problem.has_labels else "Predicting links",
             alerts=leaks + failures,
-            summary=summary + [LINK_SCORES] * (not data.has_labels),
+            summary=summary + [LINK_SCORES] * (not problem.has_labels),
             plots=plots,
             tables=tables,
-            data="\n".join(data_lines(data, model)),
+            data="\n".join(data_lines(batcher, model)),
             command=shlex.join(["lit-gnn", "fit", "--config", str((folder / "config.yaml").absolute())]),
             config=yaml.safe_dump(model.config, sort_keys=False, allow_unicode=True),
             versions={n: import_module(n).__version__ for n in LIBRARIES} | {"Python": platform.python_version()},

@@ -42,7 +42,7 @@ def classes(found: Findings, title: str) -> Table:
 
 
 def mistakes(found: Findings, title: str) -> Table:
-    objective, y, predicted, data = found.objective, found.y, found.predicted, found.data
+    objective, y, predicted, problem = found.objective, found.y, found.predicted, found.problem
     if isinstance(objective, Classification):
         wrong = ((predicted != y) & (y == y)).view(len(y), -1)  # a missing label is NaN
         candidates = wrong.any(1).nonzero().squeeze(1)
@@ -54,8 +54,10 @@ def mistakes(found: Findings, title: str) -> Table:
     else:
         candidates, size = torch.arange(len(y)), (predicted - y).abs()
     size, order = size.topk(min(MISTAKES, len(size)))
-    worst, rows = candidates[order], data.examples("test").rows
-    named = data.prepared.layout.name_pairs(found.query[:, worst]) if rows is None else data.name_items(rows[worst])
+    worst, rows = candidates[order], problem.examples("test").rows
+    named = (
+        problem.prepared.layout.name_pairs(found.query[:, worst]) if rows is None else problem.name_items(rows[worst])
+    )
     columns = {name: list(map(str, values.to_pylist())) for name, values in named.items()}
     columns |= {"true": name_labels(objective, y[worst]).to_pylist()}
     columns |= {"predicted": name_labels(objective, predicted[worst]).to_pylist()}

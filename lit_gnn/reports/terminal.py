@@ -1,9 +1,12 @@
 """What a run prints."""
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
-from lit_gnn.data import BaseData
+from lit_gnn.data.graph import SIDES
+from lit_gnn.data.loading.batcher import Batcher
+from lit_gnn.data.problems.base import Problem
 from lit_gnn.tasks import Task
 
 NAMES_SHOWN = 8
@@ -19,34 +22,38 @@ def table(rows: list[list[Any]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
 
 
-def column_lines(data: BaseData, shown: int | None = NAMES_SHOWN) -> list[str]:
+def column_lines(problem: Problem, shown: int | None = NAMES_SHOWN) -> list[str]:
     lines = []
-    for level in ("nodes", "edges", "graphs"):
+    for name, encoder in problem.prepared.preprocessor.tables():
         by_type = defaultdict(list)
-        for column in (data.prepared.learnt[level] or {"columns": []})["columns"]:
+        for column in encoder.columns:
             by_type[column["type"]].append(column["name"] + (f" ({column['reason']})" if "reason" in column else ""))
         for kind, names in by_type.items():
             more = f" and {len(names) - shown} more" if shown and len(names) > shown else ""
-            lines.append(f"{level[:-1].capitalize()} columns, {kind}: {', '.join(names[:shown])}{more}")
+            lines.append(f"{name[:1].upper()}{name[1:]} columns, {kind}: {', '.join(names[:shown])}{more}")
     return lines
 
 
-def data_lines(data: BaseData, model: Task, shown: int | None = NAMES_SHOWN) -> list[str]:
-    prepared, layout, target = data.prepared, data.prepared.layout, data.prepared.target
-    kind = ("directed" if layout.directed else "undirected") + " bipartite" * (layout.num_sources is not None)
+def data_lines(batcher: Batcher, model: Task, shown: int | None = NAMES_SHOWN) -> list[str]:
+    problem = batcher.problem
+    prepared, layout, target = problem.prepared, problem.prepared.layout, problem.prepared.target
+    kind = ("directed" if layout.directed else "undirected") + (" bipartite" if layout.types == SIDES else "")
     graphs = "" if layout.graph_ids is None else f"{len(layout.graph_ids.array):,} graphs, "
-    features = model.sizes.features if model.sizes else 0
+    features = model.network.sizes.features
     lines = [f"Data: {graphs}{layout.num_nodes:,} nodes, {layout.num_edges:,} {kind} edges, {features:,} features"]
-    lines += [*prepared.notes, *column_lines(data, shown)]
-    if data.has_labels:
+    if len(layout.types) > 1:
+        sizes = (
+            f"{name} ({stop - start:,})"
+            for name, (start, stop) in zip(layout.types, pairwise(layout.starts), strict=True)
+        )
+        lines.append(f"Node types: {', '.join(sizes)}. Relations: {len(layout.relations)}.")
+    lines += [*prepared.notes, *column_lines(problem, shown)]
+    if problem.has_labels:
         classes = f", {len(target.classes)} classes" if target.classes else ", skewed" * (target.knee is not None)
         lines.append(f"Target: {target.name} ({target.objective}{classes})")
-    loader = (
-        "sampled neighbours" if data.loader == "sampled" else "full batch" if data.level != "graphs" else "whole graphs"
-    )
-    lines.append(f"Split: {prepared.parts.kind}, seed {data.split_seed}. Loader: {loader}.")
-    counts, messages = data.counts(), data.message_counts()
-    supervised = "supervision edges" if data.level == "edges" else f"supervised {data.level}"
+    lines.append(f"Split: {prepared.parts.kind}, seed {problem.split_seed}. Loader: {batcher.sampler.description}.")
+    counts, messages = problem.counts(), problem.message_counts()
+    supervised = "supervision edges" if problem.level == "edges" else f"supervised {problem.level}"
     return lines + table([["", "message edges", supervised], *([s, messages[s], counts[s]] for s in counts)])
 
 

@@ -39,7 +39,7 @@ def verdict(found: Findings, every_baseline_ran: bool) -> list[str]:
 
 
 def _cautions(found: Findings) -> list[str]:
-    if not found.data.has_labels:
+    if not found.problem.has_labels:
         cold = float((found.degrees(found.query[:, found.y == 1]) == 0).float().mean())
         text = (
             f"{cold:.0%} of the test links have an end with no known edge. A model can score by spotting such ends "
@@ -48,7 +48,7 @@ def _cautions(found: Findings) -> list[str]:
         return [text] * (cold > MANY_COLD)
     if found.target.objective != "binary":
         return []
-    count = int((labels(found.data, "val") == found.target.positive).sum())
+    count = int((labels(found.problem, "val") == found.target.positive).sum())
     text = (
         f"The validation part has only {count} of the class '{found.target.classes[found.target.positive]}', so the "
         "best epoch and the threshold rest on little. Raise --data.split.val, or repeat with evaluate."

@@ -1,6 +1,6 @@
 """Sparse matrices and their products. Each device's kernels stand behind the same functions."""
 
-from lit_gnn.sparse.features import Features, Joined, as_matrix, join
+from lit_gnn.sparse.features import Features, Joined, as_matrix, first_columns, join
 from lit_gnn.sparse.matrix import Sparse, pair_dot
 from lit_gnn.sparse.pattern import Pattern, offsets, places_in_runs, spans
 
@@ -10,6 +10,7 @@ __all__ = [
     "Pattern",
     "Sparse",
     "as_matrix",
+    "first_columns",
     "join",
     "offsets",
     "pair_dot",

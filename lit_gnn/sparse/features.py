@@ -50,6 +50,12 @@ def join(*matrices: Features) -> Features:
     return merged[0] if len(merged) == 1 else Joined(merged)
 
 
+def first_columns(x: Features, width: int) -> Features:
+    if x.shape[1] == width:
+        return x
+    return x[:, :width] if isinstance(x, Tensor) else Sparse.from_scipy(as_matrix(x)[:, :width])
+
+
 def as_matrix(x: Features) -> Any:
     """A CSR array with 32-bit indices, which scikit-learn's trees insist on."""
     parts = x.parts if isinstance(x, Joined) else [x]

@@ -13,16 +13,20 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from lit_gnn.checkpoints import FORMAT, read_checkpoint
+from lit_gnn.checkpoints import read_checkpoint
 from lit_gnn.errors import Diverged, UserError, suggest
+from lit_gnn.migration import FORMAT, migrate
 from lit_gnn.nn import Encoder, Head, Stack
-from lit_gnn.nn.dense import store_by_feature
+from lit_gnn.nn.blend import fit_shares, mix
 from lit_gnn.nn.encoders import External
+from lit_gnn.nn.network import Network
+from lit_gnn.nn.trees import Trees, fit_trees
 from lit_gnn.objectives import LOWER_IS_BETTER, Objective, objective_for
-from lit_gnn.schema import Batch, Inputs, Needs, ObjectiveName, Sizes, derive_seed
+from lit_gnn.schema import Batch, Data, Inputs, Needs, ObjectiveName, Request, Sizes, derive_seed
 from lit_gnn.tasks.optimizers import make_optimizer
 
 NOT_FINITE = "Lower --model.lr, or set --trainer.gradient_clip_val 1; check the features for huge values."
+DO_NOT_FIT = "The model's weights do not fit these settings. Drop flags that change the model or its inputs."
 
 
 @dataclass
@@ -33,10 +37,18 @@ class Scored:
     y: Tensor
 
 
+@dataclass
+class Asked:
+    """The network's parts before it is built."""
+
+    encoder: Encoder
+    head: Head | None
+    trees: bool | None
+
+
 class Task(LightningModule):
-    level: str  # what the matching DataModule's items are
-    has_labels = True
-    head: Head
+    kind: str  # of the matching DataModule: Node, Link, Edge or Graph
+    network: Network  # once it is built
     objective: Objective
 
     def __init__(
@@ -51,6 +63,7 @@ class Task(LightningModule):
         class_weights: bool = False,
         pretrained: str | None = None,
         freeze: bool = False,
+        trees: bool | None = None,
     ) -> None:
         """
         Args:
@@ -64,6 +77,7 @@ class Task(LightningModule):
             class_weights: Weighs each class equally in the loss.
             pretrained: A checkpoint whose encoder starts this run.
             freeze: Leaves the pretrained encoder as it is.
+            trees: Blends the head with boosted trees on each item's columns and history. Unless set, for Blend.
         """
         super().__init__()
         if freeze and not pretrained:
@@ -71,7 +85,7 @@ class Task(LightningModule):
         if not lr > 0 or weight_decay < 0:
             raise UserError("--model.lr must be above 0, and --model.weight_decay not below it.")
         encoder = Stack() if encoder is None else encoder
-        self.encoder: Encoder = encoder if isinstance(encoder, Encoder) else External(encoder)
+        self.asked = Asked(encoder if isinstance(encoder, Encoder) else External(encoder), None, trees)
         self.asked_objective, self.asked_monitor, self.class_weights = objective, monitor, class_weights
         self.lr, self.weight_decay, self.optimizer, self.make_scheduler = (
             lr,
@@ -80,9 +94,8 @@ class Task(LightningModule):
             lr_scheduler,
         )
         self.pretrained, self.frozen = pretrained, freeze
-        self.asked_head: list[Head] = []  # in a list, so that it is registered once, as `head`
         self.config: dict[str, Any] | None = None  # the command line's, to rebuild this from a checkpoint
-        self.sizes: Sizes | None = None
+        self.request: Request | None = None
         self.scored: dict[str, Scored] = {}
         self.scores: dict[str, dict[str, float]] = {}
         self.epoch_metrics: dict[str, float] = {}
@@ -100,8 +113,20 @@ class Task(LightningModule):
         return objective_for(sizes.target, self.class_weights)
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Data:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def is_built(self) -> bool:
+        return "network" in self._modules
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.asked.encoder
+
+    @property
+    def head(self) -> Head:
+        return self.network.head
 
     @property
     def needs(self) -> Needs:
@@ -115,42 +140,58 @@ class Task(LightningModule):
     def mode(self) -> str:
         return "min" if self.monitor in LOWER_IS_BETTER else "max"
 
-    def build(self, data: Any) -> None:
-        """Makes the weights, with sizes from the DataModule. Later calls change nothing."""
-        if (getattr(data, "level", None), getattr(data, "has_labels", None)) != (self.level, self.has_labels):
-            expected = type(self).__name__.replace("Task", "Data")
-            raise UserError(f"{type(self).__name__} needs a {expected} as its DataModule, not {type(data).__name__}.")
-        earlier = None
-        if self.pretrained and self.sizes is None and data.restored is None:
-            earlier = read_checkpoint(self.pretrained)
-            data.pretrained = earlier["lit_gnn"]["data"]
-        data.objective = self.asked_objective
-        for head in self.asked_head:
-            data.reads_structure, data.reads_trees = head.reads_structure, head.reads_trees
-        sizes = data.describe()
-        if self.sizes is not None:
+    def make_request(self) -> Request:
+        head, trees = self.asked.head, self.asked.trees
+        reads_trees = bool(head and head.reads_trees) if trees is None else trees
+        return Request(self.asked_objective, bool(head and head.reads_structure), reads_trees)
+
+    def build(self, data: Data) -> None:
+        """Prepares the data and, on the first call, makes the network for its sizes."""
+        if not isinstance(data, Data) or data.kind != self.kind:
+            raise UserError(f"{self.kind}Task needs a {self.kind}Data as its DataModule, not {type(data).__name__}.")
+        earlier = read_checkpoint(self.pretrained) if self.pretrained and not self.is_built else None
+        if self.request is None:
+            self.request = replace(self.make_request(), pretrained=earlier and earlier["lit_gnn"]["data"])
+        sizes = data.describe(self.request)
+        if self.is_built:
+            self._check_fits(sizes)
             return
+        self._build_network(sizes, fit_trees(data.tree_rows(), sizes.target) if self.request.reads_trees else None)
+        if earlier is not None:
+            self._start_from(earlier["state_dict"])
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """Makes the network from a checkpoint alone."""
+        state = checkpoint["lit_gnn"]["network"]
+        self._build_network(Sizes.from_state(state["sizes"]), state["trees"] and Trees(state["trees"]))
+        self.request = replace(self.make_request(), reads_trees=state["trees"] is not None)
+        try:
+            self.load_state_dict(checkpoint["state_dict"])
+        except RuntimeError as error:
+            raise UserError(f"{DO_NOT_FIT} {str(error).splitlines()[1].strip()[:200]}") from error
+
+    def _build_network(self, sizes: Sizes, trees: Trees | None) -> None:
         self.objective = self.make_objective(sizes)
         if self.monitor not in (known := ["loss", *self.objective.metrics]):
             raise UserError(
                 f"--model.monitor: there is no metric '{self.monitor}' here. {suggest(self.monitor, known)}"
             )
-        self.head = self.asked_head[0] if self.asked_head else self.default_head(sizes)
-        width = self.encoder.build(sizes, self.objective.width if self.head.extends_encoder else None)
-        self.head.build(width, self.objective.width, replace(sizes, hops=self.needs.hops))
-        self.sizes = sizes
-        if sizes.sparse and not isinstance(self.encoder, External):
-            store_by_feature(self, sizes.features)
-        if earlier is not None:
-            self._start_from(earlier["state_dict"])
+        head = self.asked.head or self.default_head(sizes)
+        self.network = Network(self.encoder, head, sizes, self.objective.width, trees)
         self.encoder.requires_grad_(not self.frozen).train(self.training and not self.frozen)
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise UserError("This model has no weights to train. Choose a head that has some, or unfreeze the encoder.")
 
+    def _check_fits(self, sizes: Sizes) -> None:
+        for name in ("features", "item_features", "edge_features", "channels"):
+            if (theirs := getattr(sizes, name)) != (ours := getattr(self.network.sizes, name)):
+                raise UserError(
+                    f"{DO_NOT_FIT} They are for {ours} {name.replace('_', ' ')}, and the data has {theirs}."
+                )
+
     def _start_from(self, weights: dict[str, Tensor]) -> None:
-        theirs = {
-            name.removeprefix("encoder."): value for name, value in weights.items() if name.startswith("encoder.")
-        }
+        prefix = "network.encoder."
+        theirs = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
         ours = self.encoder.state_dict()
         for name in sorted(ours.keys() | theirs.keys()):
             shapes = [list(side[name].shape) if name in side else "absent" for side in (theirs, ours)]
@@ -211,12 +252,17 @@ class Task(LightningModule):
                 config.scheduler.step(score)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["lit_gnn"] = {"format": FORMAT, "config": self.config, "data": self.data.state_dict()}
+        own = {"config": self.config, "network": self.network.state(), "data": self.data.state_dict()}
+        checkpoint["lit_gnn"] = {"format": FORMAT} | own
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A plain Trainer opens the file by itself."""
+        migrate(checkpoint)
 
     # Training.
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.head(self.encoder(batch.inputs), batch)
+        return self.network(batch)
 
     def encode(self, inputs: Inputs) -> Tensor:
         """Embeddings with gradients: validation's, if it has just computed them from the same weights."""
@@ -233,11 +279,14 @@ class Task(LightningModule):
         trainer = self._trainer
         if trainer is None or trainer.state.fn != "fit" or trainer.world_size > 1 or self.frozen:
             return False
-        return self.needs.repeatable and inputs is self.data.fixed_inputs
+        return self.needs.repeatable and inputs.repeated
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """By name: one loss for each item, or one for the whole step that every rank computes."""
         assert batch.y is not None
+        if self.head.expert_names:
+            experts = self.head.experts(self.encode(batch.inputs), batch)
+            return {"loss": torch.stack([self.objective.loss(out, batch.y) for out in experts.unbind(1)]).mean(0)}
         out, further = self.head.with_losses(self.encode(batch.inputs), batch)
         return {"loss": self.objective.loss(out.float(), batch.y)} | further
 
@@ -289,16 +338,17 @@ class Task(LightningModule):
     def outputs(self, batch: Batch, head: Callable[[Tensor, Batch], Tensor] | None = None) -> Tensor:
         z = self.embed(batch.inputs)
         with torch.inference_mode(False), torch.no_grad():
-            return (head or self.head)(z, batch)[: batch.size].float()
+            return (head or self.network.decode)(z, batch)[: batch.size].float()
 
     def validation_step(self, batch: Batch, index: int) -> None:
+        self._keep(batch, self.outputs(batch, None if self.network.shares is None else self.network.experts))
+
+    def test_step(self, batch: Batch, index: int) -> None:
         self._keep(batch, self.outputs(batch))
 
     def _keep(self, batch: Batch, out: Tensor) -> None:
         assert batch.y is not None
         self._outputs.append((out, batch.y[: batch.size], batch.items[: batch.size]))
-
-    test_step = validation_step
 
     def gather(self, rows: list[tuple[Tensor, ...]]) -> list[Tensor]:
         """Each column over all batches and ranks."""
@@ -329,15 +379,27 @@ class Task(LightningModule):
             self._watch(out, y)
 
     def _combine(self, stage: str, out: Tensor, y: Tensor) -> Tensor:
-        """The outputs, from what the stage's steps gathered."""
-        return out
+        """The outputs, from what the stage's steps gathered: in validation, a blend's experts."""
+        shares = self.network.shares
+        if stage != "val" or shares is None:
+            return out
+        # Only the best weights keep their shares, so no validation label reaches the last ones.
+        self._experts, fitting = out, self.trainer.state.fn == "fit"
+        return mix(out, fit_shares(out, y, self.objective.loss) if fitting else shares)
 
     def calibrate(self) -> None:
         """Fits what is chosen after training, on the validation outputs in hand."""
-        self.objective.calibrate(self.scored["val"].out, self.scored["val"].y)
+        scored, shares = self.scored["val"], self.network.shares
+        if shares is not None:
+            shares.copy_(fit_shares(self._experts, scored.y, self.objective.loss))
+            scored.out = mix(self._experts, shares)
+        self.objective.calibrate(scored.out, scored.y)
 
     def facts(self) -> dict[str, Any]:
-        return self.objective.facts()
+        if (shares := self.network.shares) is None:
+            return self.objective.facts()
+        blend = zip(self.network.expert_names, (shares / shares.sum().clamp(min=1e-9)).tolist(), strict=True)
+        return self.objective.facts() | {"blend": dict(blend)}
 
     def _watch(self, out: Tensor, y: Tensor) -> None:
         """Each epoch needs the loss and the monitored metric only. `self.log` would cost more than both."""
@@ -361,7 +423,7 @@ class Task(LightningModule):
         return self.embed(batch.inputs)[batch.query]
 
     def predict_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        wanted = self.data.wanted
+        wanted = batch.wanted
         values = self.outputs(batch) if wanted == "outputs" else self.embeddings(batch)[: batch.size].float()
         return {"items": batch.items[: batch.size], wanted: values}
 

@@ -16,21 +16,21 @@ class GraphTask(Task):
         head: Sum, Mean, Max, Pool (several of them), DiffPool or Compare. Unless set, Pool.
     """
 
-    level = "graphs"
-    head: GraphHead
+    kind = "Graph"
 
     def __init__(self, *args: Any, head: GraphHead | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.asked_head = [head] if head else []
+        self.asked.head = head
 
     def default_head(self, sizes: Sizes) -> Head:
         return Pool()
 
     def embeddings(self, batch: Batch) -> Tensor:
+        assert isinstance(self.head, GraphHead)
         return self.head.embed(self.embed(batch.inputs), batch)
 
     def predict_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        if self.data.wanted != "clusters":
+        if batch.wanted != "clusters":
             return super().predict_step(batch, index)
         assert isinstance(self.head, DiffPool)
         clusters = self.head.node_clusters(batch)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn.errors import UserError
-from lit_gnn.nn import Blend, Head, Linear, NodeHead
-from lit_gnn.nn.blend import fit_shares, mix
+from lit_gnn.nn import Head, Linear, NodeHead
 from lit_gnn.objectives import Multiclass, Objective
 from lit_gnn.schema import Batch, Needs, Sizes
 from lit_gnn.tasks.base import Task
@@ -26,7 +25,7 @@ class NodeTask(Task):
         warmup: The epochs over which its weight rises from 0.
     """
 
-    level = "nodes"
+    kind = "Node"
 
     def __init__(
         self,
@@ -42,7 +41,7 @@ class NodeTask(Task):
         super().__init__(*args, **kwargs)
         if views < 1 or sharpening <= 0:
             raise UserError("--model.views must be at least 1, and --model.sharpening above 0.")
-        self.asked_head = [head] if head else []
+        self.asked.head = head
         self.consistency, self.views, self.sharpening = consistency, views, sharpening
         self.confidence, self.warmup = confidence, warmup
 
@@ -60,36 +59,7 @@ class NodeTask(Task):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.y is not None
-        if self.consistency:
-            return self._consistent_losses(batch, batch.y)
-        if not isinstance(self.head, Blend):
-            return super().losses(batch)
-        experts = self.head.experts(self.encode(batch.inputs), batch)
-        return {"loss": torch.stack([self.objective.loss(out, batch.y) for out in experts.unbind(1)]).mean(0)}
-
-    def validation_step(self, batch: Batch, index: int) -> None:
-        if not isinstance(self.head, Blend):
-            return super().validation_step(batch, index)
-        self._keep(batch, self.outputs(batch, self.head.experts))
-
-    def _combine(self, stage: str, out: Tensor, y: Tensor) -> Tensor:
-        if stage != "val" or not isinstance(self.head, Blend):
-            return out
-        # Only the best weights keep their shares, so no validation label reaches the last ones.
-        self._experts, fitting = out, self.trainer.state.fn == "fit"
-        return mix(out, fit_shares(out, y, self.objective.loss) if fitting else self.head.shares)
-
-    def calibrate(self) -> None:
-        if isinstance(self.head, Blend):
-            self.head.shares.copy_(fit_shares(self._experts, self.scored["val"].y, self.objective.loss))
-            self.scored["val"].out = mix(self._experts, self.head.shares)
-        super().calibrate()
-
-    def facts(self) -> dict[str, Any]:
-        if not isinstance(self.head, Blend):
-            return super().facts()
-        shares = self.head.shares / self.head.shares.sum().clamp(min=1e-9)
-        return super().facts() | {"blend": dict(zip(self.head.names, shares.tolist(), strict=True))}
+        return self._consistent_losses(batch, batch.y) if self.consistency else super().losses(batch)
 
     def _consistent_losses(self, batch: Batch, y: Tensor) -> dict[str, Tensor]:
         everyone = Batch.of(batch.inputs, torch.arange(batch.inputs.x.shape[0], device=self.device))

@@ -1,6 +1,7 @@
 """Predicts on pairs of nodes: whether they are joined, or the label of the edge that joins them."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from lit_gnn.errors import UserError
 from lit_gnn.nn import Bilinear, Dot, Head, PairHead, Product
 from lit_gnn.objectives import Link, Objective
-from lit_gnn.schema import Batch, Sizes
+from lit_gnn.schema import Batch, Request, Sizes
 from lit_gnn.tasks import search
 from lit_gnn.tasks.base import Task
 
@@ -20,7 +21,7 @@ class EdgeTask(Task):
         head: Dot, Bilinear, Concat or Product. Unless set, Product.
     """
 
-    level = "edges"
+    kind = "Edge"
 
     def __init__(self, *args: Any, head: PairHead | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -28,7 +29,7 @@ class EdgeTask(Task):
             raise UserError(
                 "The Structural head tells whether an edge exists, so it serves links only. Choose Product."
             )
-        self.asked_head = [head] if head else []
+        self.asked.head = head
 
     def default_head(self, sizes: Sizes) -> Head:
         return Product()
@@ -43,9 +44,7 @@ class LinkTask(Task):
         recall_at: Each K of recall@K over all candidates, which the final scoring searches for.
     """
 
-    level = "edges"
-    has_labels = False
-    head: PairHead
+    kind = "Link"
 
     def __init__(
         self,
@@ -58,7 +57,7 @@ class LinkTask(Task):
         super().__init__(*args, **kwargs)
         if self.asked_objective not in (None, "binary") or self.class_weights:
             raise UserError("Links are binary, with both classes weighed equally. Drop objective and class_weights.")
-        self.asked_head, self.hits_at, self.recall_at = [head] if head else [], list(hits_at), recall_at or []
+        self.asked.head, self.hits_at, self.recall_at = head, list(hits_at), recall_at or []
         if min([*self.hits_at, *self.recall_at], default=1) < 1:
             raise UserError("Each K of --model.hits_at and --model.recall_at must be at least 1.")
         self._recalls: list[tuple[Tensor, ...]] = []
@@ -70,9 +69,12 @@ class LinkTask(Task):
     def make_objective(self, sizes: Sizes) -> Objective:
         return Link(sizes.target, self.hits_at)
 
-    def build(self, data: Any) -> None:
-        super().build(data)
-        data.recall_depth = max(self.recall_at, default=0)
+    @property
+    def head(self) -> PairHead:
+        return cast(PairHead, self.network.head)
+
+    def make_request(self) -> Request:
+        return replace(super().make_request(), recall_depth=max(self.recall_at, default=0))
 
     def validation_step(self, batch: Batch, index: int) -> None:
         if batch.search is None:
@@ -96,7 +98,7 @@ class LinkTask(Task):
             return super().predict_step(batch, index)
         z, threshold = self.embed(batch.inputs), batch.search.threshold
         if index == 0:
-            search.check_size(self.head, z, batch, self.data.asked_sources)
+            search.check_size(self.head, z, batch)
         if batch.search.top_k is None:
             pairs, logits = search.above(self.head, z, batch)
             found = {"pairs": pairs.t(), "logits": logits}

@@ -36,18 +36,19 @@ def _tiles(head: PairHead, z: Tensor, batch: Batch, factored: bool) -> Iterator[
     if factored and search.factors is None:
         search.factors = head.factors(z)
     known = None if search.known is None else search.known[sources].pattern
-    for start in range(search.first_candidate, len(z), TILE):
-        candidates = torch.arange(start, min(start + TILE, len(z)), device=z.device)
+    for start in range(search.candidates.start, search.candidates.stop, TILE):
+        stop = min(start + TILE, search.candidates.stop)
+        candidates = torch.arange(start, stop, device=z.device)
         if factored and search.factors is not None:
             left, right = search.factors
-            scores = (left[sources] @ right[start : start + TILE].t()).float()
+            scores = (left[sources] @ right[start:stop].t()).float()
         else:
             pairs = torch.cartesian_prod(sources, candidates).t()
             scores = _score_pairs(head, z, batch, pairs).view(len(sources), -1)
         row, col = torch.arange(len(sources), device=z.device), sources
         if known is not None:
             row, col = torch.cat([row, known.row]), torch.cat([col, known.col])
-        inside = (col >= start) & (col < start + TILE)
+        inside = (col >= start) & (col < stop)
         scores[row[inside], col[inside] - start] = -torch.inf
         if search.group is not None:
             scores.masked_fill_(search.group[sources].unsqueeze(1) != search.group[candidates], -torch.inf)
@@ -124,11 +125,12 @@ def recall(found: tuple[Tensor, Tensor], sources: Tensor, search: Search, depths
     return torch.stack([hits[:, :depth].sum(1).double() / counts for depth in depths], 1)
 
 
-def check_size(head: PairHead, z: Tensor, batch: Batch, sources: Tensor) -> None:
+def check_size(head: PairHead, z: Tensor, batch: Batch) -> None:
     """Refuses a job that would run for hours or write more rows than anyone could use."""
     search = batch.search
-    assert search is not None
-    pairs = len(sources) * (len(z) - search.first_candidate)
+    assert search is not None and search.sources is not None
+    sources, candidates = search.sources, search.candidates
+    pairs = len(sources) * (candidates.stop - candidates.start)
     work = "an MLP" if head.factors(z[:1]) is None else "a dot product"
     work = "paths" if head.reads_structure and search.top_k is None else work
     if pairs > MOST_PAIRS[work]:
@@ -140,7 +142,7 @@ def check_size(head: PairHead, z: Tensor, batch: Batch, sources: Tensor) -> None
     if search.top_k is None and search.threshold is not None and rows > MOST_ROWS:
         generator = torch.Generator().manual_seed(0)
         first = sources[torch.randint(len(sources), (50_000,), generator=generator)]
-        second = torch.randint(search.first_candidate, len(z), (50_000,), generator=generator)
+        second = torch.randint(candidates.start, candidates.stop, (50_000,), generator=generator)
         logits = _score_pairs(head, z, batch, torch.stack([first, second]).to(z.device))
         rows = int(pairs * float((logits > search.threshold).float().mean()) / (1 + search.once))
     if rows > MOST_ROWS:

@@ -8,9 +8,11 @@ import torch
 from pytorch_lightning.cli import LightningArgumentParser
 from torch import Tensor
 
-from lit_gnn.data import BaseData, EdgeData, LinkData
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.errors import UserError
 from lit_gnn.reports.attribution import Attribution
 from lit_gnn.reports.explanation import Explanation
@@ -39,49 +41,49 @@ def _only(rows: Tensor, subject: str) -> int:
     return int(rows)
 
 
-def _of_row(data: BaseData, row: int) -> tuple[View, Examples, str]:
-    if not 0 <= row < len(data.prepared.keys):
-        raise UserError(f"--row must be from 0 to {len(data.prepared.keys) - 1}, not {row}.")
+def _of_row(problem: Problem, row: int) -> tuple[View, Examples, str]:
+    if not 0 <= row < len(problem.prepared.keys):
+        raise UserError(f"--row must be from 0 to {len(problem.prepared.keys) - 1}, not {row}.")
     rows = torch.tensor([row])
-    view, example = next(job for job in data.prediction_jobs(rows) if len(job[1]))
-    names = {column: values[0] for column, values in data.name_items(rows).items()}
-    if data.level == "edges":
+    view, example = next(job for job in problem.prediction_jobs(rows) if len(job[1]))
+    names = {column: values[0] for column, values in problem.name_items(rows).items()}
+    if problem.level == "edges":
         return view(), example, f"the edge from '{names['source']}' to '{names['target']}' (row {row})"
-    return view(), example, f"node '{names['id']}'" if data.level == "nodes" else f"graph '{names['graph']}'"
+    return view(), example, f"node '{names['id']}'" if problem.level == "nodes" else f"graph '{names['graph']}'"
 
 
 def _of_pair(run: Run, source: str, target: str) -> tuple[View, Examples, str]:
-    data, layout, subject = run.data, run.data.prepared.layout, f"the pair from '{source}' to '{target}'"
-    ids, start, index = layout.ids.array, layout.num_sources or 0, layout.edges.index
-    first = _places(ids[: layout.num_sources], source, "--id", "source" if start else "node")
-    second = _places(ids[start:], target, "--to", "target" if start else "node") + start
-    if isinstance(data, EdgeData):
+    problem, layout, subject = run.problem, run.problem.prepared.layout, f"the pair from '{source}' to '{target}'"
+    ids, index, alike = layout.ids.array, layout.edges.index, layout.sources == layout.targets
+    first = _places(ids[layout.sources], source, "--id", "node" if alike else "source") + layout.sources.start
+    second = _places(ids[layout.targets], target, "--to", "node" if alike else "target") + layout.targets.start
+    if isinstance(problem, EdgeProblem):
         ways = [(first, second)] + [(second, first)] * (not layout.directed)
         found = (torch.isin(index[0], a) & torch.isin(index[1], b) for a, b in ways)
         if len(rows := torch.stack(list(found)).any(0).nonzero().squeeze(1)):
-            return _of_row(data, _only(rows, subject))
-        if missing := data.ask_pairs(pa.table({"source": [source], "target": [target]}).to_pandas()):
+            return _of_row(problem, _only(rows, subject))
+        if missing := problem.ask_pairs(pa.table({"source": [source], "target": [target]}).to_pandas()):
             run.say(
                 f"The pair is no edge and has no {', '.join(missing)}, so it takes a usual training edge's columns."
             )
     if len(first) > 1 or len(second) > 1:
         raise UserError("Several graphs hold these ids, so they name no one pair. Give each node an id of its own.")
-    return data.view("predict"), Examples(torch.stack([first, second]))[:], subject
+    return problem.view("predict"), Examples(torch.stack([first, second]))[:], subject
 
 
 def find_item(run: Run, name: str | None, to: str | None, row: int | None) -> tuple[View, Examples, str]:
     """The view that predict scores the item on, the item, and words for it."""
-    data, pairs = run.data, run.data.level == "edges"
-    if row is not None and name is None and to is None and not isinstance(data, LinkData):
-        return _of_row(data, row)
+    problem, pairs = run.problem, run.problem.level == "edges"
+    if row is not None and name is None and to is None and not isinstance(problem, LinkProblem):
+        return _of_row(problem, row)
     if row is not None or name is None or (to is not None) != pairs:
-        usage = ("--id SOURCE --to TARGET" if pairs else "--id ID") + ", or else --row NUMBER" * data.has_labels
+        usage = ("--id SOURCE --to TARGET" if pairs else "--id ID") + ", or else --row NUMBER" * problem.has_labels
         raise UserError(f"Say what to explain with {usage}.")
     if to is not None:
         return _of_pair(run, name, to)
-    layout, what = data.prepared.layout, data.level[:-1]
-    ids = layout.graph_ids if data.level == "graphs" and layout.graph_ids else layout.ids
-    return _of_row(data, _only(_places(ids.array, name, "--id", what), f"the {what} '{name}'"))
+    what, names = problem.level[:-1], problem.name_items(torch.arange(len(problem.prepared.keys)))
+    ids = names["graph" if problem.level == "graphs" else "id"]
+    return _of_row(problem, _only(_places(ids, name, "--id", what), f"the {what} '{name}'"))
 
 
 def main(command: str, args: list[str]) -> None:
@@ -99,7 +101,7 @@ def main(command: str, args: list[str]) -> None:
     run = Run(program).prepare()
     view, example, subject = find_item(run, config.id, config.to, config.row)
     with run.trainer.precision_plugin.forward_context():  # the prediction is predict's; its effects need 32 bits
-        attribution = Attribution(run.model, run.data, view, example)
+        attribution = Attribution(run.model, run.data.batcher, view, example)
     explanation = Explanation(attribution, subject)
     explanation.write(path)
     run.say(*explanation.lines(), "", f"Wrote {path}.")

@@ -33,10 +33,10 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
     run.prepare()
     data.check_unchanged()
     for stage in ["val", "test"] if test else ["val"]:
-        data.examples(stage)  # too dense a graph fails here, before any training
-    saver.clock_start += data.read_seconds
+        run.problem.examples(stage)  # too dense a graph fails here, before any training
+    saver.clock_start += run.problem.read_seconds
     if loud:
-        run.say(*terminal.data_lines(data, model))
+        run.say(*terminal.data_lines(data.batcher, model))
     if run.patience is not None:
         stopping = EarlyStopping(
             f"val/{model.monitor}", 0, run.patience, mode=model.mode, check_on_train_epoch_end=False
@@ -58,7 +58,7 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
             from lit_gnn.reports.report import add_report
 
             data.serve(model.needs, model.device)
-            add_report(run.folder, model, data, results, saver.history, tracker(run))
+            add_report(run.folder, model, data.batcher, results, saver.history, tracker(run))
             write_json(run.folder / "results.json", results | {"peak_mb": peak_mb()})
         track_results(run, results)
     return results | {"peak_mb": peak_mb()}
@@ -77,7 +77,7 @@ def _why_no_epoch_ran(run: Run) -> str:
 def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:
     """Replaces the model and its scores together, so that a results.json always describes the best.ckpt beside it."""
     with atomic(folder / "split.parquet") as scratch:
-        pq.write_table(run.data.split_table(), scratch)
+        pq.write_table(run.problem.split_table(), scratch)
     with signals.held_back(), atomic(folder / "results.json") as scores, atomic(folder / "best.ckpt") as model:
         save_tensors(run.saver.best_checkpoint(run.trainer, run.model), model)
         write_json(scores, results)
@@ -93,7 +93,7 @@ def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     run.trainer.loggers = loggers
     model.calibrate()
     results: dict[str, Any] = {"val": model.score("val")} | ({"test": run.score("test")} if test else {})
-    results |= {"counts": run.data.counts(), "monitor": model.monitor, **model.facts()}
+    results |= {"counts": run.problem.counts(), "monitor": model.monitor, **model.facts()}
     results |= {"epochs": len(saver.history), "best_epoch": saver.best_epoch, "train_s": train_s}
     return results | {"parameters": sum(parameter.numel() for parameter in model.parameters())}
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from lit_gnn.data import BaseData
+from lit_gnn.data.problems.base import Problem
 from lit_gnn.reports import terminal
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.workflows.program import Program
@@ -11,8 +11,8 @@ from lit_gnn.workflows.run import Run
 CLASSES_SHOWN = 20
 
 
-def degree_lines(data: BaseData) -> list[str]:
-    layout = data.prepared.layout
+def degree_lines(problem: Problem) -> list[str]:
+    layout = problem.prepared.layout
     index = layout.edges.index
     loops = index[0] == index[1]
     degree = torch.bincount(index[:, ~loops].flatten(), minlength=layout.num_nodes)
@@ -22,10 +22,10 @@ def degree_lines(data: BaseData) -> list[str]:
     ]
 
 
-def label_lines(data: BaseData) -> list[str]:
-    prepared, target = data.prepared, data.prepared.target
-    labels = {stage: prepared.y[prepared.parts.items(stage)] for stage in data.counts()}
-    lines = [f"Not in any supervised part: {len(prepared.y) - sum(data.counts().values()):,} {data.level}."]
+def label_lines(problem: Problem) -> list[str]:
+    prepared, target = problem.prepared, problem.prepared.target
+    labels = {stage: prepared.y[prepared.parts.items(stage)] for stage in problem.counts()}
+    lines = [f"Not in any supervised part: {len(prepared.y) - sum(problem.counts().values()):,} {problem.level}."]
     if target.objective == "regression":
         measures = {"least": torch.min, "median": torch.median, "mean": torch.mean, "most": torch.max}
         rows = [[name, *(float(measure(y)) for y in labels.values())] for name, measure in measures.items()]  # type: ignore[operator]
@@ -37,11 +37,12 @@ def label_lines(data: BaseData) -> list[str]:
     return lines + terminal.table([["class", *labels, "training share"], *rows]) + more
 
 
-def homophily_lines(data: BaseData) -> list[str]:
+def homophily_lines(problem: Problem) -> list[str]:
     """Measured between training nodes, so that it tells nothing of held-out labels."""
-    prepared, index = data.prepared, data.prepared.layout.edges.index
-    known = torch.zeros(len(prepared.y), dtype=torch.bool).index_fill_(0, prepared.parts.items("train"), True)
-    ends = prepared.y[index[:, known[index].all(0) & (index[0] != index[1])]]
+    prepared, index = problem.prepared, problem.prepared.layout.edges.index
+    trained = prepared.parts.items("train")
+    item = torch.full((prepared.layout.num_nodes,), -1).index_put_((prepared.query[trained],), trained)[index]
+    ends = prepared.y[item[:, (item >= 0).all(0) & (index[0] != index[1])]]
     if ends.size(1) < 2:
         return ["Homophily: too few edges join two training nodes to tell."]
     if prepared.target.objective in ("binary", "multiclass"):
@@ -55,9 +56,13 @@ def homophily_lines(data: BaseData) -> list[str]:
 
 def main(command: str, args: list[str]) -> None:
     run = Run(Program(command, args)).prepare()
-    data = run.data
-    lines = [*terminal.data_lines(data, run.model, shown=None), "", *degree_lines(data)]
-    if data.has_labels:
-        lines += [*(homophily_lines(data) if data.level == "nodes" else []), *label_lines(data), *giveaways(data)]
-    lines += [f"Column '{name}' is {role}." for name, role in data.graph.roles.items()]
+    problem = run.problem
+    lines = [*terminal.data_lines(run.data.batcher, run.model, shown=None), "", *degree_lines(problem)]
+    if problem.has_labels:
+        lines += [
+            *(homophily_lines(problem) if problem.level == "nodes" else []),
+            *label_lines(problem),
+            *giveaways(problem),
+        ]
+    lines += [f"Column '{name}' is {role}." for name, role in problem.graph.roles.items()]
     run.say(*lines)

@@ -9,10 +9,12 @@ import pyarrow as pa
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lit_gnn.callbacks.predictions import Predictions
-from lit_gnn.data import EdgeData, LinkData
+from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.tables.writing import TableWriter
 from lit_gnn.errors import UserError
 from lit_gnn.nn import DiffPool
+from lit_gnn.schema import Wanted
 from lit_gnn.workflows.folder import RUN_FILES
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
@@ -33,25 +35,25 @@ def add_options(parser: LightningArgumentParser) -> None:
 
 def ask(run: Run, top_k: int | None, threshold: float | None, pairs: Any, sources: Any) -> None:
     """Tells the DataModule which pairs to predict."""
-    data, searches = run.data, top_k is not None or threshold is not None
-    if (searches or sources is not None) and not isinstance(data, LinkData):
+    problem, searches = run.problem, top_k is not None or threshold is not None
+    if (searches or sources is not None) and not isinstance(problem, LinkProblem):
         raise UserError("--top_k, --threshold and --sources are for links.")
     if pairs is not None and (searches or sources is not None):
         raise UserError("--pairs scores the pairs that it lists. Drop --top_k, --threshold and --sources.")
-    if isinstance(data, LinkData) and pairs is not None:
-        data.asked_pairs = data.find_nodes(pairs, ["source", "target"])
-    elif isinstance(data, LinkData):
+    if isinstance(problem, LinkProblem) and pairs is not None:
+        problem.asked_pairs = problem.find_nodes(pairs, ["source", "target"])
+    elif isinstance(problem, LinkProblem):
         if not searches:
             raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
-        data.ask(top_k, threshold, sources)
-    elif isinstance(data, EdgeData) and pairs is not None:
-        if missing := data.ask_pairs(pairs):
+        problem.ask(top_k, threshold, sources)
+    elif isinstance(problem, EdgeProblem) and pairs is not None:
+        if missing := problem.ask_pairs(pairs):
             run.say(f"The pairs have no {', '.join(missing)}, so each takes a usual training edge's columns.")
     elif pairs is not None:
         raise UserError("--pairs is for links and edges.")
 
 
-def stream(run: Run, wanted: str, write: Callable[[pa.Table], None] | None) -> None:
+def stream(run: Run, wanted: Wanted, write: Callable[[pa.Table], None] | None) -> None:
     run.data.wanted, callbacks = wanted, run.trainer.callbacks  # type: ignore[attr-defined]
     callbacks.append(writer := Predictions(write))
     run.call("predict", return_predictions=False)
@@ -63,11 +65,11 @@ def main(command: str, args: list[str]) -> None:
     config, run = program.config, Run(program)
     beside = Path(config.ckpt_path).parent
     asked = [config.top_k, config.threshold, config.pairs, config.sources]
-    paths = {"outputs": config.output, "embeddings": config.embeddings, "clusters": config.clusters}
+    paths: dict[Wanted, Any] = {"outputs": config.output, "embeddings": config.embeddings, "clusters": config.clusters}
     if not config.output and (not any(paths.values()) or any(value is not None for value in asked)):
         paths["outputs"] = beside / "predictions.csv"
     inputs = [
-        *run.data.source.files(),
+        *run.problem.source.files(),
         *program.stored_inputs(),
         *map(Path, filter(None, [config.pairs, config.sources])),
     ]
@@ -76,7 +78,7 @@ def main(command: str, args: list[str]) -> None:
     if len({writer.path.resolve() for writer in writers.values()}) < len(writers):
         raise UserError("--output, --embeddings and --clusters each need a file of their own.")
     run.prepare()
-    run.say(*run.data.prepared.notes)
+    run.say(*run.problem.prepared.notes)
     if "clusters" in writers and not isinstance(run.model.head, DiffPool):
         raise UserError("--clusters needs a model with the DiffPool head.")
     if "outputs" in writers:

@@ -17,6 +17,7 @@ from lit_gnn.callbacks.checkpoint import AtomicIO, RunCheckpoint
 from lit_gnn.callbacks.interrupts import Interrupts
 from lit_gnn.callbacks.progress import Progress
 from lit_gnn.data import BaseData
+from lit_gnn.data.problems.base import Problem
 from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.tasks import Task
 from lit_gnn.workflows import trust
@@ -71,6 +72,10 @@ class Run:
         if self.checkpoint is not None:
             self.data.load_state_dict(self.checkpoint["lit_gnn"]["data"])
 
+    @property
+    def problem(self) -> Problem:
+        return self.data.problem
+
     def _place_loggers(self, config: Namespace) -> None:
         """A logger with no save_dir of its own writes in the run's folder. A resumed run keeps its W&B run."""
         saved = (self.checkpoint or {}).get("callbacks", {}).get("RunCheckpoint", {})
@@ -113,17 +118,11 @@ class Run:
 
     def prepare(self) -> "Run":
         """Reads the data, builds the model and loads the checkpoint's weights: all that bad input can stop."""
+        if self.checkpoint is not None and not self.model.is_built:
+            self.model.restore(self.checkpoint)
         self.model.build(self.data)
         self.data.serve(self.model.needs, self.trainer.strategy.root_device)
         self.settings["data"]["init_args"]["loader"] = self.data.loader
-        if self.checkpoint is not None:
-            try:
-                self.model.load_state_dict(self.checkpoint["state_dict"])
-            except RuntimeError as error:
-                detail = str(error).splitlines()[1].strip()[:200]
-                raise UserError(
-                    f"The checkpoint's weights do not fit these settings. Drop flags that change the model. {detail}"
-                ) from error
         return self
 
     def say(self, *lines: str) -> None:

@@ -9,7 +9,7 @@ from lit_gnn.workflows.tracking import tracked, tracker
 def main(command: str, args: list[str]) -> None:
     run = Run(Program(command, args)).prepare()
     stage = "val" if command == "validate" else "test"
-    run.say(*terminal.data_lines(run.data, run.model))
+    run.say(*terminal.data_lines(run.data.batcher, run.model))
     with tracked(run):
         scores = run.score(stage)
         if (experiment := tracker(run)) is not None:

@@ -51,8 +51,8 @@ class Series:
             )
         settings = run.settings["data"]["init_args"]["source"]
         if self._source is None or self._source[0] != settings:
-            self._source = settings, run.data.source
-        run.data.source, run.data.keeps_source = self._source[1], True
+            self._source = settings, run.problem.source
+        run.problem.source, run.problem.keeps_source = self._source[1], True
         return run
 
     def is_same(self, file: Path, stored: Any, config: Namespace) -> bool:
@@ -72,7 +72,7 @@ class Series:
 
     def claim(self, run: Run, run_names: list[str], **more: Any) -> None:
         """Begins the study, or checks that the one in its folder has the same settings and inputs."""
-        files: list[Path] = [file for file in run.data.source.files() if file.is_file()]
+        files: list[Path] = [file for file in run.problem.source.files() if file.is_file()]
         marks = {str(file.resolve()): [file.stat().st_size, file.stat().st_mtime_ns] for file in files}
         identity = {"inputs": marks} | more
         if not self._file.exists():

@@ -30,7 +30,7 @@ def add_options(parser: LightningArgumentParser) -> None:
 def read_space(name: str | None, run: Run) -> dict[str, Any]:
     """The given space, or those options of the task's own that this model has."""
     if name is None:
-        task = {"nodes": "node", "graphs": "graph"}.get(run.data.level) or ("edge" if run.data.has_labels else "link")
+        task = run.problem.kind.lower()
         known = set(options_of(run.settings))
         return {option: values for option, values in read_yaml(f"spaces/{task}").items() if option in known}
     space = read_yaml(name)

@@ -19,7 +19,7 @@ def _repeats(codes: np.ndarray) -> np.ndarray:
 
 
 class NegativeSampler:
-    """Joins a node of `pool` to another of its group, on the other side if the graph is bipartite."""
+    """Joins a node of `pool` among `sources` to another of its group among `targets`."""
 
     def __init__(
         self,
@@ -27,17 +27,18 @@ class NegativeSampler:
         pool: Tensor,
         num_nodes: int,
         directed: bool,
-        num_sources: int | None,
+        sources: slice,
+        targets: slice,
         group: Tensor | None,
     ) -> None:
         self.num_nodes, self.directed = num_nodes, directed
-        self.keeps_source = directed or num_sources is not None
+        self.keeps_source = directed or sources != targets
         self.group = np.zeros(num_nodes, np.int64) if group is None else group.numpy()
         nodes = pool.numpy()
-        self.sources = nodes if num_sources is None else nodes[nodes < num_sources]
-        targets = nodes if num_sources is None else nodes[nodes >= num_sources]
-        self.targets = targets[np.argsort(self.group[targets], kind="stable")]
-        self.count = np.bincount(self.group[targets], minlength=self.group.max() + 1)
+        self.sources = nodes[(nodes >= sources.start) & (nodes < sources.stop)]
+        partners = nodes[(nodes >= targets.start) & (nodes < targets.stop)]
+        self.targets = partners[np.argsort(self.group[partners], kind="stable")]
+        self.count = np.bincount(self.group[partners], minlength=self.group.max() + 1)
         self.start = self.count.cumsum() - self.count
         self.sources = self.sources[self.count[self.group[self.sources]] > 0]
 
@@ -51,7 +52,7 @@ class NegativeSampler:
         self.maybe = np.zeros(8 * len(self.codes) + 1, bool)
         self.maybe[self.codes % len(self.maybe)] = True
         pairs = int(self.count[self.group[self.sources]].sum())
-        if num_sources is None:
+        if sources == targets:
             pairs = (pairs - len(self.sources)) // (1 if directed else 2)
         self.free = pairs - len(self.codes)
 

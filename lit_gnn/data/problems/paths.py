@@ -52,6 +52,11 @@ def _strongest(matrix: Any, width: int, tiebreak: np.ndarray) -> Any:
     return csr_array((matrix.data[kept], matrix.indices[kept], rowptr), matrix.shape)
 
 
+def _along_edges(block: Block) -> Pattern:
+    """The messages that follow a directed graph's edges, without those that run against them."""
+    return block.edges.pattern if block.channel is None else block.edges.pattern.where(block.channel == 0)[0]
+
+
 def _ones(pattern: Pattern) -> Any:
     matrix = Sparse(pattern.where(pattern.row != pattern.col)[0]).to_scipy()
     matrix = csr_array((matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape)
@@ -84,7 +89,7 @@ class PairDescriber:
         self, block: Block, profile: Tensor, keys: Tensor, directed: bool, bipartite: bool, width: int
     ) -> None:
         self.profile, self.keys, self.width, self.bipartite = profile, keys, width, bipartite
-        self.incoming = _ones(block.directions[0].edges.pattern) if directed else None
+        self.incoming = _ones(_along_edges(block)) if directed else None
         self.links = _ones(block.edges.pattern)
         if self.incoming is not None:
             self.outgoing = self.incoming.T.tocsr()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, UNUSED
 from lit_gnn.data.keys import find, node_keys, text_keys
+from lit_gnn.data.prepared import Layout
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.errors import UserError
 
@@ -38,12 +39,17 @@ def read_kind(file: str) -> str | None:
     return table["kind"][0].as_py() if "kind" in table.column_names and len(table) else None
 
 
-def file_node_keys(table: pa.Table, column: str, second_side: bool = False) -> Tensor:
-    side = torch.full((len(table),), second_side)
-    if "side" in table.column_names:
-        side = torch.tensor(pc.equal(table["side"], "target").to_numpy())
+def file_types(table: pa.Table, layout: Layout, usual: int) -> Tensor:
+    """The place of each row's node type; `usual` where the file names none."""
+    if layout.type_column not in table.column_names:
+        return torch.full((len(table),), usual)
+    places = pc.index_in(table[layout.type_column].cast(pa.string()), pa.array(layout.types))
+    return torch.tensor(places.fill_null(usual).to_numpy()).long()
+
+
+def file_node_keys(table: pa.Table, column: str, types: Tensor) -> Tensor:
     graphs = text_keys(table["graph"].cast(pa.string())) if "graph" in table.column_names else None
-    return node_keys(table[column].cast(pa.string()), side, graphs)
+    return node_keys(table[column].cast(pa.string()), types, graphs)
 
 
 def file_parts(table: pa.Table, column: str) -> Tensor:

@@ -261,9 +261,9 @@ def nodes_seen(parts: Parts, stage: str) -> Tensor | None:
     return part == STAGES[stage] if parts.kind == "inductive" else part <= STAGES[stage]
 
 
-def edges_between(parts: Parts, edges: Edges, node_time: Tensor | None, stage: str) -> Tensor | None:
-    """Under a split of nodes: the edges that a stage may see; None for all."""
-    if (nodes := nodes_seen(parts, stage)) is None:
+def edges_between(parts: Parts, edges: Edges, nodes: Tensor | None, node_time: Tensor | None) -> Tensor | None:
+    """Under a split of nodes: the edges that a stage with these nodes may see; None for all."""
+    if nodes is None:
         return None
     seen = nodes[edges.index[0]] & nodes[edges.index[1]]
     if parts.kind == "time" and edges.time is not None and node_time is not None and not nodes.all():

@@ -1,4 +1,4 @@
-"""What can be computed from edges alone: structural features, and self-supervised targets."""
+"""Self-supervised targets, which are computed from edges alone."""
 
 from typing import Any
 
@@ -7,23 +7,8 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from lit_gnn.block import Block
-
 # Rows at a time, so that a product of the adjacency with itself stays small.
 WALKS_AT_ONCE = 2 * 10**7
-
-
-def structural_features(block: Block, directed: bool) -> Tensor:
-    """Each node's degree, its inverse, and its neighbours' mean degree, for each direction."""
-    matrices = [direction.edges for direction in block.directions]
-    if directed and len(matrices) == 1:
-        matrices.append(block.edges.T)
-    columns = []
-    for edges in matrices:
-        degree = edges.pattern.counts.float().unsqueeze(1)
-        around = edges.pattern.gather_sum(None, degree) / degree.clamp(min=1)
-        columns += [degree.log1p() / 2, 1 / (1 + degree), around.log1p() / 2]
-    return torch.cat(columns, 1)
 
 
 def simple_graph(index: Tensor, num_nodes: int, directed: bool, loops: bool = False) -> Any:

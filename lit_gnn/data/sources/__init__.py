@@ -1,6 +1,6 @@
 from lit_gnn.data.graph import Source
+from lit_gnn.data.sources.from_pyg import FromPyG
 from lit_gnn.data.sources.planetoid import Planetoid
-from lit_gnn.data.sources.pyg import FromPyG
 from lit_gnn.data.sources.synthetic import Example, IsomorphicPairs
 from lit_gnn.data.sources.tables import Tables
 from lit_gnn.data.sources.tu import TU

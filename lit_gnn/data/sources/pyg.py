@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data, Dataset
+from torch_geometric.data import Batch, Data
 
 from lit_gnn.data.edges import edge_codes
-from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items, Source
+from lit_gnn.data.graph import NODES, STAGES, TRAIN, UNUSED, Graph, Items, NodeType
 from lit_gnn.errors import UserError
 
 
@@ -24,7 +24,7 @@ def one_way(index: Tensor, num_nodes: int) -> tuple[Tensor, bool]:
     return ((index[0] <= index[1]) | directed).nonzero().squeeze(1), directed
 
 
-def _matrix(values: Tensor | None) -> Tensor | None:
+def as_features(values: Tensor | None) -> Tensor | None:
     if values is None:
         return None
     values = values.detach().to_dense().float()
@@ -61,6 +61,16 @@ def _differing_by_direction(values: dict[str, Tensor], index: Tensor, num_nodes:
     ]
 
 
+def node_items(data: Data) -> Items:
+    """What a Data object, or one node type of a HeteroData, says of its nodes."""
+    items = Items(x=as_features(data.x), split=_given_split(data))
+    if "time" in data and len(data.time) == data.num_nodes:
+        items.time = data.time.double()
+    if data.y is not None and len(data.y) == data.num_nodes:
+        items.y = data.y
+    return items
+
+
 def graph_of(data: Data) -> Graph:
     if not isinstance(data, Data) or data.edge_index is None:
         raise UserError(f"Expected a PyG Data object with an edge_index, not {type(data).__name__}.")
@@ -81,40 +91,18 @@ def graph_of(data: Data) -> Graph:
     label, weight, edge_attr, edge_time = (given[name][rows] if name in given else None for name in names)
     if weight is not None and not (weight >= 0).all():
         raise UserError("edge_weight holds negative or missing values. Pass them as edge_attr instead.")
+    nodes = node_items(data)
     graph = Graph(
         numbered(count),
         index[:, rows],
         directed,
-        Items(x=_matrix(data.x), split=_given_split(data)),
-        Items(x=_matrix(edge_attr), y=label),
+        [NodeType(NODES, count, nodes)],
+        edges=Items(x=as_features(edge_attr), y=label),
         weight=None if weight is None else weight.float(),
     )
     graph.edges.time = None if edge_time is None else edge_time.double()
-    if "time" in data and len(data.time) == count:
-        graph.nodes.time = data.time.double()
     if isinstance(data, Batch):
         graph.graph_ids, graph.graph_index = numbered(data.num_graphs), data.batch
         if data.y is not None and len(data.y) == data.num_graphs:
             graph.graphs.y = data.y
-    if data.y is not None and len(data.y) == count:
-        graph.nodes.y = data.y
     return graph
-
-
-class FromPyG(Source):
-    """A PyG dataset; or, from Python, one Data object or a list of them.
-
-    Args:
-        dataset: A dataset by class_path. It is directed unless every edge stands both ways.
-    """
-
-    def __init__(self, dataset: Dataset | None = None) -> None:
-        self.dataset = dataset
-
-    def read(self) -> Graph:
-        if self.dataset is None:
-            raise UserError("This run took its graph from Python. Pass it again, or set --data.source.dataset.")
-        if isinstance(self.dataset, Data):
-            return graph_of(self.dataset)
-        graphs = list(self.dataset)
-        return graph_of(graphs[0] if len(graphs) == 1 else Batch.from_data_list(graphs))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_gnn.data.graph import Graph, Items, Source
+from lit_gnn.data.graph import NODES, Graph, Items, NodeType, Source
 from lit_gnn.data.sources.pyg import numbered
 from lit_gnn.errors import UserError
 
@@ -46,8 +46,8 @@ class Example(Source):
         index = np.stack([source, np.where(rng.random(count) < self.homophily, nearby, anywhere)])
         centres = rng.standard_normal((self.classes, self.features)) * 1.2 / max(self.features, 1) ** 0.5
         x = centres[y] + rng.standard_normal((self.nodes, self.features))
-        nodes = Items(x=torch.from_numpy(x).float(), y=torch.from_numpy(y))
-        return Graph(numbered(self.nodes), torch.from_numpy(index[:, index[0] != index[1]]), nodes=nodes)
+        types = [NodeType(NODES, self.nodes, Items(x=torch.from_numpy(x).float(), y=torch.from_numpy(y)))]
+        return Graph(numbered(self.nodes), torch.from_numpy(index[:, index[0] != index[1]]), types=types)
 
 
 class IsomorphicPairs(Source):

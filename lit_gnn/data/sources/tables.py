@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from lit_gnn.data.graph import UNUSED, Column, Graph, Items, Source
-from lit_gnn.data.tables.cells import as_text, is_list, is_numeric, subset
+from lit_gnn.data.graph import NODES, SIDES, UNUSED, Column, Graph, Items, NodeType, Source
+from lit_gnn.data.tables.cells import is_list, subset
 from lit_gnn.data.tables.ids import id_keys, id_text, lookup
 from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, stray_ids
 from lit_gnn.data.tables.inference import named_like
@@ -22,7 +22,7 @@ from lit_gnn.data.tables.special import (
     read_time,
     read_weight,
 )
-from lit_gnn.data.tables.table import END_NAMES, INDEX, Table, find_column
+from lit_gnn.data.tables.table import END_NAMES, INDEX, Table
 from lit_gnn.errors import UserError, suggest
 
 
@@ -124,7 +124,11 @@ class Tables(Source):
         else:
             found = index_nodes(self._take_id(nodes, ends, roles), ends)
 
-        graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), self.directed, absent=absent)
+        counts = {NODES: len(found.keys)}
+        if bipartite:
+            counts = dict(zip(SIDES, (len(first.keys), len(second.keys)), strict=True))
+        types = [NodeType(name, count) for name, count in counts.items()]
+        graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), self.directed, types, absent=absent)
         by_option = {"nodes": nodes, "target_nodes": targets, "edges": edges, "graphs": graphs}
         graph.id_columns = {option: table.id_names for option, table in by_option.items() if table}
         for table in tables:
@@ -138,13 +142,11 @@ class Tables(Source):
         if weight:
             graph.edges.columns.pop(weight.name, None)
             roles[weight.name] = "the edge weight"
-        graph.nodes = _reordered(self._items(nodes, roles), found.node_rows)
+        for one, node_table in zip(types, (nodes, targets), strict=False):
+            one.items = _reordered(self._items(node_table, roles), found.node_rows)
         graph.graphs = _reordered(self._items(graphs, roles), found.graph_rows)
         graph.notes = [note for table in tables for note in table.notes]
         graph.notes += [] if sides or bipartite else stray_ids(found.keys)
-        if bipartite:
-            graph.num_sources = len(first.keys)
-            graph.nodes = _stacked(graph.nodes, self._items(targets, roles), len(first.keys), len(second.keys))
         if found.graph_keys is not None:
             graph.graph_ids, graph.graph_index = (
                 _as_ids(found.graph_keys),
@@ -153,7 +155,7 @@ class Tables(Source):
         if graphs and found.graph_rows is not None and (empty := graphs.count - (found.graph_rows >= 0).sum()):
             graph.notes.append(f"{graphs.name}: left out {empty:,} graph(s) that have no nodes.")
         # A node column named target is no edge's end, whatever the edge table calls its own.
-        kept = {*graph.nodes.columns, *graph.edges.columns, *graph.graphs.columns}
+        kept = {*(name for one in types for name in one.items.columns), *graph.edges.columns, *graph.graphs.columns}
         graph.roles = {name: role for name, role in roles.items() if name not in kept}
         return graph
 
@@ -313,40 +315,3 @@ def _reordered(items: Items, rows: np.ndarray | None) -> Items:
     if items.time is not None:
         moved.time = items.time[index].masked_fill(index < 0, torch.nan)
     return moved
-
-
-def _stacked(first: Items, second: Items, sources: int, targets: int) -> Items:
-    """Both sides of a bipartite graph as one set of nodes."""
-    items = Items()
-    for name in [*first.columns, *(name for name in second.columns if not find_column(first.columns, name))]:
-        items.columns[name] = _joined(first.columns.get(name), find_column(second.columns, name), sources, targets)
-    for field, blank in (
-        ("split", torch.tensor(UNUSED, dtype=torch.int8)),
-        ("time", torch.tensor(np.nan).double()),
-    ):
-        parts = [(getattr(first, field), sources), (getattr(second, field), targets)]
-        if any(part is not None for part, _ in parts):
-            setattr(
-                items,
-                field,
-                torch.cat([blank.expand(size) if part is None else part for part, size in parts]),
-            )
-    return items
-
-
-def _joined(upper: Column | None, lower: Column | None, sources: int, targets: int) -> Column:
-    either = upper or lower
-    assert either is not None
-    top = upper.values if upper else pa.chunked_array([pa.nulls(sources, either.values.type)])
-    bottom = lower.values if lower else pa.chunked_array([pa.nulls(targets, either.values.type)])
-    if upper and lower and top.type != bottom.type:
-        if is_numeric(top) and is_numeric(bottom):
-            top, bottom = top.cast(pa.float64(), safe=False), bottom.cast(pa.float64(), safe=False)
-        else:
-            top, bottom = as_text(upper), as_text(lower)
-
-    def locate(item: int) -> str:
-        column, row = (upper, item) if item < sources else (lower, item - sources)
-        return column.locate(row) if column else either.locate(0).rpartition(", row")[0]
-
-    return replace(either, values=pa.chunked_array(top.chunks + bottom.chunks), locate=locate)

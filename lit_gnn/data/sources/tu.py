@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.datasets import TUDataset
 
-from lit_gnn.data.graph import Column, Graph, Items, Source
+from lit_gnn.data.graph import NODES, Column, Graph, Items, NodeType, Source
 from lit_gnn.data.sources.download import read_dataset
 from lit_gnn.data.sources.pyg import numbered, one_way
 from lit_gnn.errors import UserError
@@ -57,7 +57,7 @@ class TU(Source):
             numbered(len(member)),
             index[:, rows].contiguous(),
             directed,
-            nodes=self._items(raw, "node", slice(None)),
+            types=[NodeType(NODES, len(member), self._items(raw, "node", slice(None)))],
             edges=self._items(raw, "edge", rows),
             graphs=Items(y=y),
             graph_ids=numbered(len(y)),

@@ -1,74 +1,69 @@
 """A label on each edge."""
 
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.data import encoding
 from lit_gnn.data.edges import check_one_part
 from lit_gnn.data.graph import TRAIN, Graph, Items
 from lit_gnn.data.keys import find
-from lit_gnn.data.loading.batches import Batches, Examples
+from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
-from lit_gnn.data.modules.base import Masks, Named
-from lit_gnn.data.modules.node import names_of
-from lit_gnn.data.modules.pairs import PairData
-from lit_gnn.data.modules.preparing import Subject
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import splits, targets
+from lit_gnn.data.problems.base import Job
 from lit_gnn.data.problems.biases import fit_biases
+from lit_gnn.data.problems.pairs import PairProblem
+from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.views import Masks, Named
 
 AS_SOURCE, AS_TARGET = "labels of its edges as a source", "labels of its edges as a target"
 
 
-class EdgeData(PairData):
-    """Edges to classify or to put a number on. Every row is kept.
-
-    Args:
-        target: The column to predict, or several yes/no columns.
-        label_inputs: Labels of other training edges are inputs, except those that a step supervises.
-    """
-
-    kinds = ("random", "public", "inductive", "time")
+@dataclass(eq=False)
+class EdgeProblem(PairProblem):
+    kind = "Edge"
+    split_kinds = ("random", "public", "inductive", "time")
     usual_shares = (0.1, 0.1)
 
-    def __init__(
-        self, *args: Any, target: str | list[str] | None = None, label_inputs: bool = True, **kwargs: Any
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.target_names, self.label_inputs = names_of(target), label_inputs
-        self._asked_x: Tensor | None = None
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._asked_x: Tensor | None = None  # the columns of `asked_pairs`
 
-    def _keeps_every_row(self, kind: str) -> bool:
+    def keeps_every_row(self, split_kind: str) -> bool:
         return True
 
-    def _subject(self, graph: Graph, layout: Layout, kind: str) -> Subject:
+    def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
         edges = layout.edges
-        target, y = self._labels(graph, layout.num_edges)
-        self._check_direction(layout, y, kind)
-        keys = self._keys(layout.node_keys[edges.index], edges.time, layout, kind)
-        if kind == "public":
+        target, y, graph.edges = self.take_labels(graph.edges, graph, layout.num_edges)
+        self._check_edges(layout, y, split_kind)
+        keys = self._keys(layout.node_keys[edges.index], edges.time, layout, split_kind)
+        if split_kind == "public":
             check_one_part(graph, keys.unique(return_inverse=True)[1])
-        return Subject(keys, y, target, targets.labelled(y), edges.split, edges.time)
+        return Subject(edges.index, keys, y, target, targets.labelled(y), edges.split, edges.time)
 
-    def _learn_more(self, data: Prepared) -> None:
-        data.learnt["usual_edge"] = None if data.edge_x is None else data.edge_x[data.parts.part == TRAIN].mean(0)
+    def learn(self, data: Prepared) -> dict[str, Any]:
+        return {"usual_edge": None if data.edge_x is None else data.edge_x[data.parts.part == TRAIN].mean(0)}
 
-    def edges_seen(self, layout: Layout, parts: Parts, stage: str) -> Tensor | None:
+    def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
         if stage != "predict":
-            return super().edges_seen(layout, parts, stage)
+            return super().edges_seen(layout, query, parts, stage)
         seen = (parts.part == TRAIN) | splits.edges_seen(parts, "test")
         return seen if parts.fresh is None else seen | parts.fresh
 
-    def _masks(self, stage: str) -> Masks:
-        edges, labels, nodes = super()._masks(stage)
-        return edges, None if labels is None or edges is None else labels & edges, nodes
+    def masks(self, stage: str) -> Masks:
+        masks = super().masks(stage)
+        return replace(
+            masks, labels=None if masks.labels is None or masks.edges is None else masks.labels & masks.edges
+        )
 
-    def _seen_by_predict(self) -> Tensor | None:
-        return self.view("predict").edge_mask if self._hide else None
+    def inputs_of_predict(self) -> Tensor | None:
+        return self.view("predict").edge_mask if self.hidden_share else None
 
     def _seen_labels(self, view: View) -> tuple[Tensor, Tensor]:
         data = self.prepared
@@ -76,8 +71,8 @@ class EdgeData(PairData):
         rows = view.label_mask.nonzero().squeeze(1)
         return data.layout.edges.index[:, rows], targets.as_inputs(data.target, data.y[rows], view.label_mask[rows])
 
-    def _derived_features(self, view: View) -> Named:
-        derived = super()._derived_features(view)
+    def derived_features(self, view: View) -> Named:
+        derived = super().derived_features(view)
         if view.label_mask is None:
             return derived
         index, labels = (values.to(self.device) for values in self._seen_labels(view))
@@ -106,17 +101,23 @@ class EdgeData(PairData):
         place = torch.searchsorted(codes, asked)
         return (means[place] * (codes[place] == asked).unsqueeze(1)).to(self.device)
 
+    def _own_columns(self, examples: Examples) -> Tensor:
+        """[examples, width]: an edge's columns, or those that came with an asked pair."""
+        edge_x = self.prepared.edge_x
+        if edge_x is None:
+            return torch.zeros(len(examples), 0)
+        return (
+            edge_x[examples.rows]
+            if self._asked_x is None or examples.rows is not None
+            else self._asked_x[examples.items]
+        )
+
     def item_features(self, view: View, examples: Examples) -> Tensor | None:
         if examples.query.dim() == 1:
             return None
         data, columns = self.prepared, []
         if data.edge_x is not None:
-            own = (
-                data.edge_x[examples.rows]
-                if self._asked_x is None or examples.rows is not None
-                else self._asked_x[examples.items]
-            )
-            columns.append(own.to(self.device))
+            columns.append(self._own_columns(examples).to(self.device))
         if view.label_mask is not None:
             source, target = (
                 view.derived[name][end] for name, end in zip((AS_SOURCE, AS_TARGET), examples.query, strict=True)
@@ -124,7 +125,7 @@ class EdgeData(PairData):
             columns += [source, target] if data.layout.ordered else [source + target, source * target]
             if data.parts.kind == "time":
                 columns.append(self._same_pair_labels(view, examples.query))
-            if data.layout.directed and data.layout.num_sources is None:
+            if data.layout.reversible:
                 columns.append(self._same_pair_labels(view, examples.query.flip(0)))
         return torch.cat(columns, 1) if columns else None
 
@@ -136,29 +137,30 @@ class EdgeData(PairData):
         if learnt["usual_edge"] is None:
             return []
         count = self.asked_pairs.size(1)
-        used = [column["name"] for column in learnt["edges"]["columns"] if column["type"] != "unused"]
+        encoder = self.prepared.preprocessor.edges
         found = read_table(
             table,
             getattr(self.source, "encoding", None),
             pairs=True,
             ids=[pa.chunked_array([self.prepared.layout.ids.array.cast(pa.string())])],
         )
-        missing = [name for name in used if found.find(name) is None] + ["edge_attr"] * bool(learnt["edges"]["width"])
+        missing = [name for name in encoder.used_columns() if found.find(name) is None]
+        missing += ["edge_attr"] if encoder.width else []
         self._asked_x = learnt["usual_edge"].expand(count, -1)
         if not missing:
-            self._asked_x = encoding.encode_densely(Items(found.columns), learnt["edges"], count)
+            self._asked_x = encoder.transform_densely(Items(found.columns), count)
         return missing
 
-    def predict_dataloader(self) -> Batches:
-        if self.wanted != "outputs" or self.asked_pairs is None:
-            return super().predict_dataloader()
+    def asked_jobs(self) -> list[Job]:
+        if self.asked_pairs is None:
+            return super().asked_jobs()
         # An asked pair that is a known edge gets the view that hides it, as its own row does.
         layout, asked = self.prepared.layout, Examples(self.asked_pairs)[:]
         codes = layout.codes(asked.query), layout.codes()
         row = find(*codes) if self.prepared.parts.kind != "time" else torch.full((len(asked),), -1)
         known = asked[row >= 0]
         jobs = [(view, known[cast(Tensor, part.items)]) for view, part in self.prediction_jobs(row[row >= 0])]
-        return self._exact([*jobs, (lambda: self.view("predict"), asked[row < 0])])
+        return [*jobs, (partial(self.view, "predict"), asked[row < 0])]
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         return {"row": pa.array(rows.numpy())} | super().name_items(rows)

@@ -1,5 +1,7 @@
 """What the link and edge tasks share: their items are edges, and a query is a pair of nodes."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,28 +11,40 @@ import torch
 from torch import Tensor
 
 from lit_gnn.data.edges import is_mirrored
-from lit_gnn.data.graph import STAGES, TRAIN, UNUSED
+from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
 from lit_gnn.data.keys import mix, pair_keys
-from lit_gnn.data.modules.base import BaseData
-from lit_gnn.data.modules.preparing import Subject
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout
 from lit_gnn.data.problems import record, splits
+from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.views import Masks
 from lit_gnn.errors import UserError
 
 
-class PairData(BaseData):
+@dataclass(eq=False)
+class PairProblem(Problem):
     level = "edges"
-    asked_pairs: Tensor | None = None  # what predict scores, in place of the task's own items
 
-    def _keys(self, ends: Tensor, time: Tensor | None, layout: Layout, kind: str) -> Tensor:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.asked_pairs: Tensor | None = None  # what predict scores, in place of the problem's own items
+
+    def has_own_split(self, graph: Graph) -> bool:
+        return graph.edges.split is not None
+
+    def _keys(self, ends: Tensor, time: Tensor | None, layout: Layout, split_kind: str) -> Tensor:
         keys = pair_keys(ends[0], ends[1], layout.directed)
-        if kind == "time" and time is None:
+        if split_kind == "time" and time is None:
             raise UserError("This split is by time, so the edges need their time column.")
-        return mix(keys, time.view(torch.int64)) if kind == "time" and time is not None else keys
+        return mix(keys, time.view(torch.int64)) if split_kind == "time" and time is not None else keys
 
-    def _check_direction(self, layout: Layout, y: Tensor, kind: str) -> None:
-        fresh = self.restored is None and kind != "time"
+    def _check_edges(self, layout: Layout, y: Tensor, split_kind: str) -> None:
+        if len(layout.relations) > 1:
+            names = ", ".join(f"'{relation.name}'" for relation in layout.relations[:5])
+            raise UserError(f"A {self.kind}Task predicts one relation, and this graph has several: {names}. Keep one.")
+        fresh = self.restored is None and split_kind != "time"
         if fresh and layout.directed and is_mirrored(layout.edges.index, layout.num_nodes, y):
             raise UserError(
                 "Nearly every edge also stands reversed, so a held-out edge's reverse would give it away. The graph "
@@ -40,21 +54,19 @@ class PairData(BaseData):
     def _read_split_file(self, layout: Layout) -> tuple[pa.Table, Tensor]:
         """Its rows, and the keys of each row's two ends."""
         table = record.read_split_file(str(self.split.file), ["source", "target"])
-        second = layout.num_sources is not None
-        return (
-            table,
-            torch.stack([record.file_node_keys(table, "source"), record.file_node_keys(table, "target", second)]),
-        )
+        types = {"source": layout.relations[0].source, "target": layout.relations[0].target}
+        ends = [record.file_node_keys(table, end, torch.full((len(table),), place)) for end, place in types.items()]
+        return table, torch.stack(ends)
 
-    def _file_keys(self, layout: Layout, kind: str) -> tuple[pa.Table, Tensor]:
+    def file_keys(self, layout: Layout, split_kind: str) -> tuple[pa.Table, Tensor]:
         table, ends = self._read_split_file(layout)
         if "label" in table.column_names:
             positive = pc.equal(table["label"], 1)
             table, ends = table.filter(positive), ends[:, torch.tensor(positive.to_numpy())]
         time = torch.tensor(table["time"].to_numpy()) if "time" in table.column_names else None
-        return table, self._keys(ends, time, layout, kind)
+        return table, self._keys(ends, time, layout, split_kind)
 
-    def nodes_seen(self, layout: Layout, parts: Parts, stage: str) -> Tensor | None:
+    def nodes_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
         if stage == "predict" or parts.kind not in ("inductive", "time"):
             return None
         part, code = parts.part, STAGES[stage]
@@ -63,26 +75,42 @@ class PairData(BaseData):
             0, layout.edges.index[:, edges].flatten(), True
         )
 
-    def edges_seen(self, layout: Layout, parts: Parts, stage: str) -> Tensor | None:
+    def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
         return splits.edges_seen(parts, stage)
 
-    def _assign(self, subject: Subject, layout: Layout, kind: str) -> Parts:
+    def view_without(self, stage: str, rows: Tensor) -> View:
+        """Hides the edges themselves, and every other row of their pairs: a held-out pair has none in training."""
+        usual, keys = self.view(stage), self.prepared.keys
+        assert usual.edge_mask is not None
+        if self._has_repeated_pairs:
+            kept = ~torch.isin(keys, keys[rows])
+        else:
+            kept = torch.ones_like(usual.edge_mask).index_fill_(0, rows, False)
+        labels = None if usual.label_mask is None else usual.label_mask & kept
+        return self.make_view(Masks(usual.edge_mask & kept, labels, usual.node_mask))
+
+    @cached_property
+    def _has_repeated_pairs(self) -> bool:
+        ordered = np.sort(self.prepared.keys.numpy())
+        return bool((ordered[1:] == ordered[:-1]).any())
+
+    def assign(self, subject: Subject, layout: Layout, split_kind: str) -> Parts:
         split, seed = self.split, self.split_seed
-        if kind == "inductive":
+        if split_kind == "inductive":
             part = splits.cut_nodes(
                 split, self.usual_shares, layout.node_keys, layout.graph_index, layout.edges.index, seed
             )
-            return Parts(kind, part, splits.supervised_share(split, subject.keys, part, subject.labelled, seed))
-        if kind == "random":
+            return Parts(split_kind, part, splits.supervised_share(split, subject.keys, part, subject.labelled, seed))
+        if split_kind == "random":
             subject.given = None
-        parts = super()._assign(subject, layout, kind)
-        if kind == "progressive":
+        parts = super().assign(subject, layout, split_kind)
+        if split_kind == "progressive":
             share = splits.supervised_share(split, subject.keys, parts.part, subject.labelled, seed)
             parts.scored = parts.scored & (share | (parts.part != TRAIN))
         return parts
 
     def find_nodes(self, table: Any, names: list[str]) -> Tensor:
-        """[names, rows]: the nodes that a table of ids names. In a bipartite graph only `target` is the second side."""
+        """[names, rows]: the nodes that a table of ids names. Any column but `target` names sources."""
         from lit_gnn.data.tables.ids import find_ids
         from lit_gnn.data.tables.reading import read_ids
 
@@ -90,14 +118,13 @@ class PairData(BaseData):
         ids, found = layout.ids.array, []
         if layout.graph_index is not None and pc.count_distinct(ids).as_py() < len(ids):
             raise UserError("Node ids repeat between this data's graphs, so an id alone does not name a node.")
-        by_table = self.prepared.learnt["id_columns"]
+        by_table = self.prepared.preprocessor.id_columns
         ends = by_table.get("edges", [])
         trained = [ends] if len(names) == 2 else [by_table.get("nodes", []), ends[:1]]
         columns = read_ids(table, names, getattr(self.source, "encoding", None), ids.cast(pa.string()), trained)
         for name, column in zip(names, columns, strict=True):
-            start = (layout.num_sources or 0) * (name == "target")
-            side = ids[start:] if name == "target" else ids[: layout.num_sources]
-            found.append(find_ids(column, side.cast(pa.string())) + start)
+            nodes = layout.targets if name == "target" else layout.sources
+            found.append(find_ids(column, ids[nodes].cast(pa.string())) + nodes.start)
         return torch.from_numpy(np.stack(found))
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
@@ -110,7 +137,7 @@ class PairData(BaseData):
         row = {"row": pa.array(items.numpy())} if self.has_labels else {}
         return row | self.prepared.layout.name_pairs(self.asked_pairs[:, items])
 
-    def _split_columns(self) -> dict[str, Any]:
+    def split_columns(self) -> dict[str, Any]:
         time = self.prepared.layout.edges.time
         timed = {"time": time.numpy()} if time is not None and self.prepared.parts.kind == "time" else {}
-        return super()._split_columns() | timed
+        return super().split_columns() | timed

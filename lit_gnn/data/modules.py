@@ -1,0 +1,240 @@
+"""The DataModules: options in, and a problem's batches out to the Trainer."""
+
+from itertools import chain
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import LightningDataModule
+
+from lit_gnn.data.graph import Source
+from lit_gnn.data.loading import memory
+from lit_gnn.data.loading.batcher import Batcher
+from lit_gnn.data.loading.batches import Batches
+from lit_gnn.data.loading.samplers import Exact, Sampled, Sampler, WholeGraphs
+from lit_gnn.data.loading.searching import searching
+from lit_gnn.data.preprocessor import FeatureOptions
+from lit_gnn.data.problems import state
+from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.graph import GraphProblem
+from lit_gnn.data.problems.link import LinkProblem
+from lit_gnn.data.problems.node import NodeProblem
+from lit_gnn.data.problems.splits import Split
+from lit_gnn.errors import UserError
+from lit_gnn.schema import Needs, Request, Sizes, TreeRows, Wanted
+
+
+def _names(target: str | list[str] | None) -> list[str]:
+    return [target] if isinstance(target, str) else list(target or [])
+
+
+class BaseData(LightningDataModule):
+    problem: Problem
+    batcher: Batcher  # once `serve` has run
+
+    def __init__(
+        self,
+        source: Source,
+        split: Split = Split(),  # noqa: B008
+        normalize: Literal["sum", "l2", "standard"] | None = None,
+        structure: bool | None = None,
+        embed_ids: bool | None = None,
+        both_ways: bool = False,
+        loader: Literal["full", "sampled", "auto"] = "full",
+        fanout: list[int] | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        """
+        Args:
+            source: Where the graph comes from.
+            split: How items are divided between training, validation and test.
+            normalize: For a dataset's own features: rows that sum to 1, unit rows, or standard columns.
+            structure: Adds degree features. Unless set, where nodes have no features.
+            embed_ids: Learns an embedding for each node. Unless set, where nodes have no features or the
+                graph is bipartite, up to 200,000 nodes.
+            both_ways: On a directed graph, messages also run against the edges.
+            loader: Every neighbour, a sample of them, or whichever suits the graph's size and the memory.
+            fanout: Neighbours to sample at each hop, nearest first; -1 takes all. Unless set, 15 then 10s.
+            batch_size: Supervised items in a step, over all devices. Unless set: all of them, 1024 when
+                sampling, and 64 graphs.
+        """
+        super().__init__()
+        if (batch_size is not None and batch_size < 1) or 0 in (fanout or []):
+            raise UserError("--data.batch_size and each --data.fanout must be at least 1.")
+        self.common = source, split, FeatureOptions(normalize, structure, embed_ids, both_ways)
+        self.loader, self.fanout, self.batch_size = loader, fanout, batch_size
+        self.wanted: Wanted = "outputs"  # by predict
+
+    # What the task asks: see schema.Data.
+
+    @property
+    def kind(self) -> str:
+        return self.problem.kind
+
+    @property
+    def seed(self) -> int:
+        return self.problem.seed
+
+    def describe(self, request: Request) -> Sizes:
+        self.problem.request = request
+        return self.problem.sizes()
+
+    def tree_rows(self) -> TreeRows:
+        return self.problem.tree_rows()
+
+    def serve(self, needs: Needs, device: torch.device) -> None:
+        self.problem.move_to(device)
+        ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        self.batcher = Batcher(self.problem, self.make_sampler(needs), needs, self.batch_size, *ranks)
+
+    def make_sampler(self, needs: Needs) -> Sampler:
+        """Settles `loader` too, so that the run's config holds the choice."""
+        self.loader = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device)
+        if self.loader == "full":
+            return Exact(needs)
+        if self.fanout is not None and len(self.fanout) != needs.hops:
+            raise UserError(f"--data.fanout has {len(self.fanout)} entries, and the encoder {needs.hops} hops.")
+        return Sampled(needs, self.fanout)
+
+    # What the Trainer asks.
+
+    def train_dataloader(self) -> Batches:
+        return self.batcher.training(lambda: self.trainer.current_epoch if self.trainer else 0)
+
+    def val_dataloader(self) -> Batches:
+        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        return self.batcher.watching() if fitting else self.scoring_loader("val")
+
+    def test_dataloader(self) -> Batches:
+        return self.scoring_loader("test")
+
+    def scoring_loader(self, stage: str) -> Batches:
+        return self.batcher.scoring(stage)
+
+    def predict_dataloader(self) -> Batches:
+        return self.batcher.predicting(self.wanted)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # made there
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.problem.state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        problem = self.problem
+        if not problem.is_prepared:
+            problem.restored = state_dict
+        elif problem.restored is None and not state.splits_alike(state_dict, problem.prepared):
+            # A plain Trainer sets the data up before it opens the checkpoint.
+            raise UserError(
+                "This DataModule does not split as the checkpoint's did, so it could score items that were "
+                "trained on. Give it the same data and split seed, or open the checkpoint with lit_gnn.load."
+            )
+
+    def check_unchanged(self) -> None:
+        restored = self.problem.restored
+        if restored is not None and not state.splits_alike(restored, self.problem.prepared):
+            raise UserError("The data has changed since this run began, so it cannot go on. Start a new run.")
+
+
+class NodeData(BaseData):
+    """Nodes to classify or to put a number on.
+
+    Args:
+        target: The column to predict, or several yes/no columns.
+        entity: The node type, or the table, whose rows are predicted.
+        statistic: Predicts this property of the edges, in place of a column.
+        label_inputs: Training labels are inputs too, except those that a step supervises.
+    """
+
+    problem: NodeProblem
+
+    def __init__(
+        self,
+        *args: Any,
+        target: str | list[str] | None = None,
+        entity: str | None = None,
+        statistic: Literal["clustering", "pagerank"] | None = None,
+        label_inputs: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if statistic and (target or label_inputs):
+            raise UserError("--data.statistic is the target and is never an input. Drop target and label_inputs.")
+        self.problem = NodeProblem(*self.common, _names(target), label_inputs, entity=entity, statistic=statistic)
+
+
+class EdgeData(BaseData):
+    """Edges to classify or to put a number on. Every row is kept.
+
+    Args:
+        target: The column to predict, or several yes/no columns.
+        label_inputs: Labels of other training edges are inputs, except those that a step supervises.
+    """
+
+    problem: EdgeProblem
+
+    def __init__(
+        self, *args: Any, target: str | list[str] | None = None, label_inputs: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.problem = EdgeProblem(*self.common, _names(target), label_inputs)
+
+
+class LinkData(BaseData):
+    """Edges to tell from pairs that are not edges.
+
+    Args:
+        negatives: Any two nodes, or one end of a positive and any other node.
+        train_negatives: Drawn afresh each epoch for each training edge. The two classes weigh the same.
+        held_out_negatives: Fixed for each validation and test edge.
+    """
+
+    problem: LinkProblem
+
+    def __init__(
+        self,
+        *args: Any,
+        negatives: Literal["uniform", "shared"] = "uniform",
+        train_negatives: int = 1,
+        held_out_negatives: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if min(train_negatives, held_out_negatives) < 1:
+            raise UserError("--data.train_negatives and --data.held_out_negatives must be at least 1.")
+        self.problem = LinkProblem(
+            *self.common, negatives=negatives, train_negatives=train_negatives, held_out_negatives=held_out_negatives
+        )
+
+    def scoring_loader(self, stage: str) -> Batches:
+        pairs, batcher = super().scoring_loader(stage), self.batcher
+        if not self.problem.request.recall_depth:
+            return pairs
+        searches = searching(self.problem, stage, *self.problem.recall_search(stage), batcher.rank, batcher.ranks)
+        return Batches(lambda: chain(pairs, searches), len(pairs) + len(searches))
+
+    def predict_dataloader(self) -> Batches:
+        if self.wanted != "outputs" or self.problem.asked_pairs is not None:
+            return super().predict_dataloader()
+        sources, search = self.problem.asked_search()
+        return searching(self.problem, "predict", sources, search, self.batcher.rank, self.batcher.ranks)
+
+
+class GraphData(BaseData):
+    """Whole graphs to classify or to put a number on.
+
+    Args:
+        target: The column of the graph table to predict, or several yes/no columns.
+    """
+
+    problem: GraphProblem
+
+    def __init__(self, *args: Any, target: str | list[str] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.loader == "sampled" or self.fanout:
+            raise UserError("A graph task takes whole graphs, not samples. Use --data.batch_size to save memory.")
+        self.loader, self.problem = "full", GraphProblem(*self.common, _names(target))
+
+    def make_sampler(self, needs: Needs) -> Sampler:
+        return WholeGraphs(self.problem.members, self.problem.prepared.layout.side)

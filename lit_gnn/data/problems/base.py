@@ -1,0 +1,358 @@
+"""A problem: the items to predict, their parts, and all that each may see."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from lit_gnn.block import Block
+from lit_gnn.data.graph import STAGES, UNUSED, Graph, Items, Source
+from lit_gnn.data.keys import mix, order_of
+from lit_gnn.data.labels import UNKNOWN
+from lit_gnn.data.loading import cache
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
+from lit_gnn.data.preprocessor import FeatureOptions
+from lit_gnn.data.problems import preparing, record, splits, state, targets, views
+from lit_gnn.data.problems.preparing import Subject
+from lit_gnn.data.problems.splits import Parts, Split
+from lit_gnn.data.problems.views import Masks, Named, WholeGraph
+from lit_gnn.errors import UserError
+from lit_gnn.schema import Request, Sizes, Target, TreeRows
+from lit_gnn.sparse import Features, join
+
+USUAL_HIDE = 0.2
+MOST_TREE_ROWS = 50_000
+Job = tuple[Callable[[], View], Examples]  # what makes a view, and the examples to score on it
+
+
+@dataclass(eq=False)
+class Problem(ABC):
+    """Its fields are settings. `dataclasses.replace` gives a fresh problem, as for another source."""
+
+    kind: ClassVar[str]  # Node, Link, Edge or Graph
+    level: ClassVar[str]  # what the items are: nodes, edges or graphs
+    split_kinds: ClassVar[tuple[str, ...]]
+    usual_shares: ClassVar[tuple[float, float]]  # of validation and test
+    has_labels: ClassVar[bool] = True
+
+    source: Source
+    split: Split = Split()
+    features: FeatureOptions = FeatureOptions()
+    target_names: list[str] = field(default_factory=list)
+    label_inputs: bool = False
+    seed: int = field(default_factory=lambda: int(os.environ.get("PL_GLOBAL_SEED", 0)))
+    request: Request = Request()
+    restored: dict[str, Any] | None = None  # a checkpoint's `state`, which then replaces all fitting
+    keeps_source: bool = False  # other runs will read the same graph
+
+    def __post_init__(self) -> None:
+        self.read_seconds, self.device = 0.0, torch.device("cpu")
+        self._views: dict[str, View] = {}
+        self._examples: dict[str, Examples] = {}
+
+    # What each kind of problem says of its items.
+
+    @abstractmethod
+    def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
+        """The items. Also takes the target out of `graph`, so that it cannot become a feature."""
+
+    @abstractmethod
+    def has_own_split(self, graph: Graph) -> bool: ...
+
+    @abstractmethod
+    def file_keys(self, layout: Layout, split_kind: str) -> tuple[pa.Table, Tensor]:
+        """The rows of the split file to obey, and their keys."""
+
+    @abstractmethod
+    def nodes_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
+        """A mask of the nodes that a stage may see; None for all."""
+
+    @abstractmethod
+    def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None: ...
+
+    @abstractmethod
+    def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
+        """The columns that identify these items in the user's terms."""
+
+    def keeps_every_row(self, split_kind: str) -> bool:
+        """Whether the edge rows of one pair stay apart."""
+        return split_kind == "time"
+
+    def is_timed(self, graph: Graph) -> bool:
+        return graph.edges.time is not None
+
+    def assign(self, subject: Subject, layout: Layout, split_kind: str) -> Parts:
+        strata = targets.strata(subject.y) if self.has_labels else None
+        arguments = subject.keys, subject.labelled, strata, subject.given, subject.time, self.split_seed
+        return Parts(split_kind, splits.assign(self.split, split_kind, self.usual_shares, *arguments), subject.labelled)
+
+    def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:  # noqa: B027
+        """For labels that depend on the split."""
+
+    def learn(self, data: Prepared) -> dict[str, Any]:
+        """What this kind of problem learns besides the encoders, as plain data."""
+        return {}
+
+    def label_name(self, target: Target) -> str | None:
+        """What supervises training; None for the edges alone."""
+        return target.name if self.has_labels else None
+
+    def take_labels(self, items: Items, graph: Graph, count: int) -> tuple[Target, Tensor, Items]:
+        """The target, its labels, and the items without it."""
+        known = None if self.restored is None else Target(**self.restored["target"])
+        objective = self.request.objective
+        target, y, rest = targets.take_labels(items, graph.roles, self.target_names, objective, known, count)
+        if not y.is_floating_point() and (unknown := int((y == UNKNOWN).sum())):
+            graph.notes.append(f"{unknown:,} {self.level} have a class that the model never met, and are not scored.")
+        return target, y, rest
+
+    # Reading and preparing.
+
+    @property
+    def split_seed(self) -> int:
+        if self.restored is not None:
+            return self.restored["split_seed"]
+        return self.seed if self.split.seed is None else self.split.seed
+
+    @cached_property
+    def graph(self) -> Graph:
+        start = time.perf_counter()
+        if self.restored is not None:
+            self.source.id_columns = self.restored["preprocessor"]["id_columns"]
+        graph = self.source.graph
+        self.read_seconds += time.perf_counter() - start
+        return graph
+
+    def settings(self) -> list[Any]:
+        """All that preparing depends on, beside the files' contents."""
+        files = {str(file): str(file.resolve()) for file in self.source.files()}
+        given = {name: value for name, value in vars(self.source).items() if name not in ("graph", "id_columns")}
+        source = {name: files.get(str(Path(str(value)).expanduser()), value) for name, value in given.items()}
+        apart = ("source", "seed", "request", "restored", "keeps_source")
+        own = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in apart}
+        return [self.kind, type(self.source), source, own, self.split_seed, self.request.objective]
+
+    @cached_property
+    def cache_key(self) -> str | None:
+        files = self.source.files()
+        from_files = not any(hasattr(value, "iloc") for value in vars(self.source).values())
+        if not from_files or self.request.pretrained or self.split.file or not cache.is_large(files):
+            return None
+        return cache.key(files, self.settings())
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        name, restored = self.cache_key, self.restored
+        if restored is not None:
+            # The very files and settings that the checkpoint was trained on give the very same result.
+            cached = cache.load(name, STORED_CLASSES) if name and name == restored["cache_key"] else None
+            data = cached or preparing.restore(self, restored)
+        elif name is not None:
+            data = cache.fetch(name, partial(preparing.fit, self), STORED_CLASSES)
+        else:
+            data = preparing.fit(self)
+        self.forget_source()
+        return data
+
+    def forget_source(self) -> None:
+        """Frees the raw columns of large files, which take as much room as the features."""
+        if self.cache_key and not self.keeps_source:
+            vars(self).pop("graph", None)
+            vars(self.source).pop("graph", None)
+            pa.default_memory_pool().release_unused()
+
+    @property
+    def is_prepared(self) -> bool:
+        return "prepared" in vars(self)
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint keeps."""
+        return self.restored or state.state_of(self)
+
+    def sizes(self) -> Sizes:
+        data, layout, view = self.prepared, self.prepared.layout, self.view("train")
+        if self.hidden_share == 0 and self.must_hide:
+            raise UserError("--data.split.hide cannot be 0 here: the model would read each answer from its inputs.")
+        if self.hidden_share and not (self.label_inputs or self.level == "edges"):
+            raise UserError("--data.split.hide has nothing to hide: no label is an input of this task.")
+        item_x = self.item_features(view, self.examples_of(torch.zeros(1, dtype=torch.int64)))
+        return Sizes(
+            features=view.x.shape[1],
+            target=data.target,
+            sparse=not isinstance(view.x, Tensor),
+            item_features=0 if item_x is None else item_x.size(1),
+            edge_features=0 if data.edge_x is None else data.edge_x.size(1),
+            weighted=layout.edges.weight is not None,
+            ordered=layout.ordered,
+            channels=view.block.channels,
+            typed=data.preprocessor.typed,
+        )
+
+    # Views.
+
+    def move_to(self, device: torch.device) -> None:
+        """Later views are made there."""
+        if device != self.device:
+            self._views.clear()
+            vars(self).pop("whole", None)
+        self.device = device
+
+    @cached_property
+    def whole(self) -> WholeGraph:
+        return WholeGraph.of(self.prepared, self.features.both_ways, self.device)
+
+    def masks(self, stage: str) -> Masks:
+        data = self.prepared
+        return Masks(
+            self.edges_seen(data.layout, data.query, data.parts, stage),
+            splits.labels_seen(data.parts, stage) if self.label_inputs else None,
+            self.nodes_seen(data.layout, data.query, data.parts, stage),
+        )
+
+    def view(self, stage: str) -> View:
+        """Stages that may see the same share one view."""
+        if stage not in self._views:
+            masks = self.masks(stage)
+            alike = (view for view in self._views.values() if masks.equal(Masks.of(view)))
+            self._views[stage] = next(alike, None) or self.make_view(masks)
+        return self._views[stage]
+
+    def view_without(self, stage: str, rows: Tensor) -> View:
+        """The stage's view, less what would give these items' answers away."""
+        usual = self.view(stage)
+        labels = None if usual.label_mask is None else usual.label_mask.index_fill(0, rows, False)
+        return self.make_view(replace(Masks.of(usual), labels=labels), replace(usual.block))
+
+    def make_view(self, masks: Masks, block: Block | None = None) -> View:
+        """`block` holds the edges of `masks`, where they have been cut out already."""
+        block = self.whole.block_of(masks.edges) if block is None else block
+        derived = self.derived_features(View(block, self.whole.x, masks.edges, masks.labels))
+        return View(block, join(self.whole.x, *derived.values()), masks.edges, masks.labels, masks.nodes, derived)
+
+    def derived_features(self, view: View) -> Named:
+        """The nodes' features that depend on what the view holds, by name."""
+        return views.derived_features(self.prepared, view.block)
+
+    def feature_names(self) -> list[tuple[str, str]]:
+        """The column and the name of each of the encoder's features."""
+        preprocessor = self.prepared.preprocessor
+        ids = [("learned embedding",) * 2] * (0 if preprocessor.ids is None else len(preprocessor.ids))
+        derived = [(name, name) for name, x in self.view("train").derived.items() for _ in range(x.size(1))]
+        return preprocessor.feature_names() + ids + derived
+
+    # Examples.
+
+    def examples_of(self, rows: Tensor) -> Examples:
+        return Examples(self.prepared.query[..., rows], self.prepared.y[rows], rows=rows)
+
+    def held_out(self, stage: str) -> Examples:
+        return self.examples_of(self.prepared.parts.items(stage))
+
+    def examples(self, stage: str) -> Examples:
+        if stage not in self._examples:
+            rows = self.prepared.parts.items(stage)
+            if not len(rows):
+                raise UserError(
+                    f"This data has no labelled {self.level} in the {stage} part, so there is nothing to score."
+                )
+            self._examples[stage] = self.examples_of(rows) if stage == "train" else self.held_out(stage)
+        return self._examples[stage]
+
+    def supervise(self, rows: Tensor, rng: np.random.Generator) -> Examples:
+        """One training step's examples, over all ranks."""
+        return replace(self.examples_of(rows), weight=torch.full((len(rows),), 1 / len(rows)))
+
+    def item_features(self, view: View, examples: Examples) -> Tensor | None:
+        """[examples, width]: what the head reads beside the embeddings."""
+        return None
+
+    def tree_features(self, examples: Examples) -> Features:
+        """[examples, width]: what boosted trees read. No label of a training item may be among its own."""
+        raise UserError(f"A {self.kind}Task has no trees. Drop --model.trees.")
+
+    def tree_feature_names(self) -> list[tuple[str, str]]:
+        return []
+
+    def tree_rows(self) -> TreeRows:
+        data, rows = self.prepared, self.prepared.parts.items("train")
+        rows = rows[order_of(mix(data.keys[rows], self.split_seed + 1))[:MOST_TREE_ROWS]]
+        signal = targets.as_inputs(data.target, data.y[rows], torch.ones(len(rows), dtype=torch.bool))
+        return TreeRows(self.tree_features(self.examples_of(rows)), data.y[rows], signal)
+
+    # Hiding an item from its own inputs.
+
+    @property
+    def must_hide(self) -> bool:
+        return self.label_inputs
+
+    @property
+    def hidden_share(self) -> float:
+        return USUAL_HIDE * self.must_hide if self.split.hide is None else self.split.hide
+
+    @property
+    def rounds(self) -> int:
+        """How many groups the training items are hidden in."""
+        return round(1 / self.hidden_share) if self.hidden_share else 1
+
+    def training_rounds(self, rows: Tensor) -> list[tuple[Callable[[], View], Tensor]]:
+        """These training items in groups, each with what makes the view that it is supervised on."""
+        if not self.hidden_share:
+            return [(partial(self.view, "train"), rows)]
+        groups = rows.tensor_split(min(self.rounds, len(rows)))
+        return [(partial(self.view_without, "train", group), group) for group in groups]
+
+    def inputs_of_predict(self) -> Tensor | None:
+        """A mask of the items that are among predict's inputs, and so must be hidden when they are predicted."""
+        return self.view("predict").label_mask
+
+    def prediction_jobs(self, rows: Tensor) -> list[Job]:
+        examples, seen = replace(self.examples_of(rows), y=None)[:], self.inputs_of_predict()
+        if seen is None:
+            return [(partial(self.view, "predict"), examples)]
+        # By key, so that neither the rows' order nor which of them are asked for changes a prediction.
+        group = torch.where(seen, mix(self.prepared.keys, 0) % self.rounds, self.rounds)
+        hidden = [(group == number).nonzero().squeeze(1) for number in range(self.rounds)]
+        makers = [*(partial(self.view_without, "predict", items) for items in hidden), partial(self.view, "predict")]
+        return [(make, examples[group[rows] == number]) for number, make in enumerate(makers)]
+
+    def asked_jobs(self) -> list[Job]:
+        """What predict scores: unless asked for something else, every item."""
+        return self.prediction_jobs(torch.arange(len(self.prepared.keys)))
+
+    def embedding_jobs(self) -> list[Job]:
+        return [(partial(self.view, "predict"), Examples(torch.arange(self.prepared.layout.num_nodes)))]
+
+    # Telling the user.
+
+    def name_predicted(self, items: Tensor) -> dict[str, pa.Array]:
+        return self.name_items(items)
+
+    def counts(self) -> dict[str, int]:
+        return {stage: len(self.prepared.parts.items(stage)) for stage in STAGES}
+
+    def message_counts(self) -> dict[str, int]:
+        data = self.prepared
+        masks = {stage: self.edges_seen(data.layout, data.query, data.parts, stage) for stage in STAGES}
+        return {stage: data.layout.num_edges if mask is None else int(mask.sum()) for stage, mask in masks.items()}
+
+    def split_columns(self) -> dict[str, Any]:
+        parts, names = self.prepared.parts, pa.array(record.PART_NAMES)
+        columns = self.name_items(torch.arange(len(parts.part)))
+        columns["split"] = names.take(parts.part.masked_fill(~parts.scored, UNUSED).numpy() + 1)
+        return columns | {"part": names.take(parts.part.numpy() + 1)}
+
+    def split_table(self) -> pa.Table:
+        kind = pa.repeat(self.prepared.parts.kind, len(self.prepared.keys))
+        return pa.table(self.split_columns() | {"kind": kind})

@@ -1,0 +1,144 @@
+"""A label on each node, or on each node of one type."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from lit_gnn.data.graph import STAGES, Graph
+from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.prepared import Layout, Prepared
+from lit_gnn.data.problems import record, splits, targets
+from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.preparing import Subject
+from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.statistics import STATISTICS
+from lit_gnn.data.problems.views import Named
+from lit_gnn.data.stacking import stack, stack_split
+from lit_gnn.data.tables.table import find_column
+from lit_gnn.errors import UserError, suggest
+from lit_gnn.schema import Target
+from lit_gnn.sparse import Features, first_columns
+
+NEIGHBOURS_LABELS = "neighbours' labels"
+
+
+@dataclass(eq=False)
+class NodeProblem(Problem):
+    kind, level = "Node", "nodes"
+    split_kinds = ("public", "full", "random", "inductive", "attach", "time", "folds")
+    usual_shares = (0.1, 0.2)
+
+    entity: str | None = None
+    statistic: str | None = None
+
+    def predicted_types(self, graph: Graph) -> slice:
+        """Their places: the entity's, else that of the one type that came with labels, else all."""
+        names = [one.name for one in graph.types]
+        entity = self.entity or (self.restored or {}).get("learnt", {}).get("entity")
+        if entity is not None:
+            found = [place for place, name in enumerate(names) if name.casefold() == entity.casefold()]
+            if not found:
+                raise UserError(f"--data.entity: there is no node type '{entity}'. {suggest(entity, names)}")
+        else:
+            found = [place for place, one in enumerate(graph.types) if one.items.y is not None]
+            if len(found) > 1:
+                labelled = ", ".join(names[place] for place in found)
+                raise UserError(f"Several node types have labels: {labelled}. Name one with --data.entity.")
+        return slice(found[0], found[0] + 1) if found else slice(0, len(names))
+
+    def has_own_split(self, graph: Graph) -> bool:
+        return stack_split(graph.types[self.predicted_types(graph)]) is not None
+
+    def is_timed(self, graph: Graph) -> bool:
+        return graph.edges.time is not None or any(one.items.time is not None for one in graph.types)
+
+    def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
+        places = self.predicted_types(graph)
+        nodes, types = torch.arange(layout.starts[places.start], layout.starts[places.stop]), graph.types[places]
+        items = stack(types)
+        if self.statistic:
+            if self.request.objective not in (None, "regression"):
+                raise UserError(f"{self.statistic} is a number. Drop --model.objective.")
+            target = Target(**self.restored["target"]) if self.restored else Target("regression", self.statistic)
+            y = torch.zeros(len(nodes), dtype=torch.float64)
+        else:
+            target, y, rest = self.take_labels(items, graph, len(nodes))
+            for one in types:
+                kept = {name: column for name, column in one.items.columns.items() if find_column(rest.columns, name)}
+                one.items = replace(one.items, columns=kept)
+        if split_kind == "time" and layout.node_time is None and layout.edges.time is not None:
+            # A node appears with its first edge.
+            time = layout.edges.time
+            start = torch.full((layout.num_nodes,), float(time.max()), dtype=torch.float64)
+            layout.node_time = start.scatter_reduce(0, layout.edges.index.flatten(), time.repeat(2), "amin")
+        times = None if layout.node_time is None else layout.node_time[nodes]
+        return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times)
+
+    def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:
+        for stage in STAGES if self.statistic else ():
+            edges, rows = self.edges_seen(layout, subject.query, parts, stage), parts.items(stage)
+            index = layout.edges.index if edges is None else layout.edges.index[:, edges]
+            nodes = self.nodes_seen(layout, subject.query, parts, stage)
+            subject.y[rows] = self._statistic(index, layout, nodes)[subject.query[rows]]
+
+    def _statistic(self, index: Tensor, layout: Layout, nodes: Tensor | None) -> Tensor:
+        compute = STATISTICS[str(self.statistic)]
+        if nodes is None or not nodes.any():
+            return compute(index, layout.num_nodes, layout.directed)
+        number = nodes.cumsum(0) - 1
+        return compute(number[index], int(nodes.sum()), layout.directed)[number]
+
+    def learn(self, data: Prepared) -> dict[str, Any]:
+        """The predicted type, so that a later graph needs no labels to show it."""
+        first, last = data.layout.type_of(torch.stack(data.query.aminmax())).tolist()
+        return {"entity": data.layout.types[first] if first == last and len(data.layout.types) > 1 else None}
+
+    def label_name(self, target: Target) -> str | None:
+        return f"statistic:{self.statistic}" if self.statistic else target.name
+
+    def file_keys(self, layout: Layout, split_kind: str) -> tuple[pa.Table, Tensor]:
+        table = record.read_split_file(str(self.split.file), ["id"])
+        usual = self.predicted_types(self.graph).start
+        return table, record.file_node_keys(table, "id", record.file_types(table, layout, usual))
+
+    def nodes_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
+        seen = splits.nodes_seen(parts, stage)
+        return None if seen is None else torch.ones(layout.num_nodes, dtype=torch.bool).index_put_((query,), seen)
+
+    def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
+        nodes = self.nodes_seen(layout, query, parts, stage)
+        return splits.edges_between(parts, layout.edges, nodes, layout.node_time)
+
+    def derived_features(self, view: View) -> Named:
+        """Adds the mean label one and two steps away. A step hides the labels that it supervises."""
+        derived, data, block = super().derived_features(view), self.prepared, view.block
+        if view.label_mask is None:
+            return derived
+        labels = torch.cat([targets.as_inputs(data.target, data.y, view.label_mask), view.label_mask.unsqueeze(1)], 1)
+        known = labels.new_zeros(data.layout.num_nodes, labels.size(1)).index_copy_(0, data.query, labels)
+        near = (block.by_channel.edges @ known.to(self.device)).view(len(known), block.channels, -1)
+        far = block.edges @ (near.sum(1) * block.inverse_degree)
+        return derived | {NEIGHBOURS_LABELS: describe_labels(torch.cat([near, far.unsqueeze(1)], 1))}
+
+    def tree_features(self, examples: Examples) -> Features:
+        return first_columns(self.prepared.x[examples.query], len(self.tree_feature_names()))
+
+    def tree_feature_names(self) -> list[tuple[str, str]]:
+        return self.prepared.preprocessor.feature_names()
+
+    def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
+        layout = self.prepared.layout
+        columns = layout.name_nodes(self.prepared.query[rows])
+        if self.prepared.learnt["entity"]:
+            del columns[layout.type_column]
+        return columns
+
+
+def describe_labels(sums: Tensor) -> Tensor:
+    """Shrunk means and how far to trust them, from [nodes, sums, width + 1] labels whose last column counts."""
+    count = sums[..., -1:]
+    return torch.cat([sums[..., :-1] / (count + 0.5), count / (count + 1)], 2).flatten(1)

@@ -1,0 +1,166 @@
+"""From a raw graph to a split and encoded one: by fitting, or as a checkpoint's run did."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from lit_gnn.data.edges import adjacency, every_row, merge_repeats
+from lit_gnn.data.encoding import TableEncoder
+from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items
+from lit_gnn.data.prepared import Layout, Prepared
+from lit_gnn.data.preprocessor import Preprocessor, TrainingRows
+from lit_gnn.data.problems import exposure, record, state, targets, views
+from lit_gnn.data.problems.splits import Parts
+from lit_gnn.errors import UserError
+from lit_gnn.schema import Target
+
+if TYPE_CHECKING:
+    from lit_gnn.data.problems.base import Problem
+
+
+@dataclass
+class Subject:
+    """A problem's items before the split. Items with one key stay together."""
+
+    query: Tensor
+    keys: Tensor
+    y: Tensor
+    target: Target
+    labelled: Tensor
+    given: Tensor | None  # the data's own split
+    time: Tensor | None
+
+
+@dataclass
+class _Read:
+    """A graph of our own to take columns from, with its edges merged and its items found."""
+
+    graph: Graph
+    layout: Layout
+    edge_of_row: Tensor | None  # where any rows merged
+    subject: Subject
+
+
+def fit(problem: "Problem") -> Prepared:
+    if problem.graph.absent:
+        raise UserError(problem.graph.absent[0])
+    kind = _split_kind(problem)
+    read = _read(problem, kind)
+    subject, parts = read.subject, _new_parts(problem, read, kind)
+    problem.finish_labels(subject, read.layout, parts)
+    _check_filled(problem, parts, subject)
+    if problem.has_labels:
+        subject.target = targets.summarise(subject.target, subject.y[parts.items("train")])
+    data = _encode(problem, read, parts, _fit_preprocessor(problem, read, parts), {})
+    data.learnt = problem.learn(data)
+    if (pretrained := problem.request.pretrained) is not None:
+        edges = problem.edges_seen(data.layout, data.query, parts, "train")
+        edges = parts.part == TRAIN if problem.level == "edges" else edges
+        exposure.check(pretrained["exposures"], data, problem.level, problem.label_name(data.target), edges)
+    return data
+
+
+def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
+    """Nothing is fitted: the split and the encoders are the checkpoint's."""
+    read = _read(problem, stored["record"]["kind"])
+    if stored["shape"] != read.layout.shape():
+        raise UserError(
+            "This data is not directed, weighted and typed as the checkpoint's was, whose node types are "
+            f"{', '.join(stored['shape']['types'])}. Train again."
+        )
+    parts = state.recalled_parts(stored, read.subject, problem.level, read.graph.notes)
+    problem.finish_labels(read.subject, read.layout, parts)
+    preprocessor = Preprocessor.from_state(stored["preprocessor"])
+    read.graph.notes += preprocessor.changed_columns(read.graph)
+    return _encode(problem, read, parts, preprocessor, stored["learnt"])
+
+
+def _split_kind(problem: "Problem") -> str:
+    split, given = problem.split, problem.has_own_split(problem.graph)
+    if split.obeys_run:
+        split, given = split.of_run(record.read_kind(str(split.file))), True
+    return split.resolve(problem.split_kinds, problem.level, given, problem.is_timed(problem.graph))
+
+
+def _read(problem: "Problem", kind: str) -> _Read:
+    graph = replace(problem.graph, notes=list(problem.graph.notes), types=list(map(replace, problem.graph.types)))
+    edges, edge_of_row = (every_row(graph), None) if problem.keeps_every_row(kind) else merge_repeats(graph)
+    if merged := graph.edge_index.size(1) - edges.index.size(1):
+        how = "repeat or reverse" if graph.relations[0].symmetric else "repeat"
+        graph.notes.append(f"{merged:,} edge rows {how} another, and were merged with it.")
+    if problem.label_inputs and kind == "inductive":
+        graph.notes.append("No label is an input: under an inductive split, held-out parts have none to read.")
+    layout = Layout.of(graph, edges)
+    return _Read(graph, layout, edge_of_row, problem.subject(graph, layout, kind))
+
+
+def _new_parts(problem: "Problem", read: _Read, kind: str) -> Parts:
+    subject, given, level = read.subject, read.subject.given, problem.level
+    if problem.split.obeys_run:
+        table, keys = problem.file_keys(read.layout, kind)
+        parts = record.obey(str(problem.split.file), kind, table, keys, subject.keys, subject.labelled)
+    elif subject.labelled.any():
+        parts = problem.assign(subject, read.layout, kind)
+    else:
+        raise UserError(f"There are no {level} to learn from.")
+    if given is not None and len(moved := given[(given != UNUSED) & (given != parts.part) & parts.scored]):
+        drawn = f"The data's own split lacks a labelled val or test part: {len(moved):,} training {level} fill it."
+        read.graph.notes.append(drawn if (moved == TRAIN).all() else f"This {kind} split replaces the data's own.")
+    return parts
+
+
+def _check_filled(problem: "Problem", parts: Parts, subject: Subject) -> None:
+    for stage in STAGES:
+        if not len(parts.items(stage)):
+            raise UserError(
+                f"The {parts.kind} split of {int(subject.labelled.sum()):,} {problem.level} leaves the {stage} part "
+                "empty. Change --data.split.val, .test or .kind, or the split column."
+            )
+
+
+def _fit_preprocessor(problem: "Problem", read: _Read, parts: Parts) -> Preprocessor:
+    graphs = parts.part == TRAIN if problem.level == "graphs" else None
+    if (pretrained := problem.request.pretrained) is not None:  # its first layer expects its own features
+        theirs = Preprocessor.from_state(pretrained["preprocessor"])
+        theirs = replace(theirs, graphs=None, id_columns=read.graph.id_columns)
+        used = [name.lower() for _, table in theirs.tables() for name in table.used_columns()]
+        if leaks := [name for name in problem.target_names if name.lower() in used]:
+            raise UserError(
+                f"The pretrained encoder read the target '{leaks[0]}' as a feature. Pretrain with "
+                f"--data.source.ignore '[{leaks[0]}]'."
+            )
+        if pretrained["shape"]["types"] != read.layout.types:
+            raise UserError(f"The pretrained encoder needs the node types {', '.join(pretrained['shape']['types'])}.")
+        return theirs if graphs is None else replace(theirs, graphs=TableEncoder.fit(read.graph.graphs, graphs))
+    nodes = problem.nodes_seen(read.layout, read.subject.query, parts, "train")
+    edges = problem.edges_seen(read.layout, read.subject.query, parts, "train")
+    if edges is not None and read.edge_of_row is not None:
+        edges = edges[read.edge_of_row]
+    recurring = problem.level == "edges" and parts.kind == "time"
+    seen = TrainingRows(nodes, edges, graphs, meets_scored_nodes=graphs is None and (nodes is None or recurring))
+    return Preprocessor.fit(read.graph, read.layout.node_keys, seen, problem.features)
+
+
+def _encode(
+    problem: "Problem", read: _Read, parts: Parts, preprocessor: Preprocessor, learnt: dict[str, Any]
+) -> Prepared:
+    graph, layout, subject = read.graph, read.layout, read.subject
+    x = preprocessor.node_features(graph, layout.node_keys)
+    edge_x = preprocessor.edges.transform_densely(graph.edges, graph.edge_index.size(1))
+    if edge_x is not None and read.edge_of_row is not None:
+        index = read.edge_of_row.unsqueeze(1).expand_as(edge_x)
+        zeros = edge_x.new_zeros(layout.num_edges, edge_x.size(1))
+        edge_x = zeros.scatter_reduce(0, index, edge_x, "mean", include_self=False)
+    graphs = preprocessor.graphs
+    graph_x = None if graphs is None else graphs.transform_densely(graph.graphs, len(subject.keys))
+    graph.types, graph.edges = [], Items()
+    problem.forget_source()
+
+    both_ways = problem.features.both_ways
+    hides_edges = any(problem.edges_seen(layout, subject.query, parts, stage) is not None for stage in STAGES)
+    has_channels = bool(views.channel_table(layout, preprocessor.typed, both_ways).any())
+    traced = hides_edges or has_channels or layout.edges.weight is not None or edge_x is not None
+    senders, edge_of_entry = adjacency(layout.edges.index, layout.num_nodes, both_ways or not layout.directed, traced)
+    items = subject.query, subject.keys, subject.y, parts, subject.target
+    return Prepared(layout, *items, preprocessor, x, edge_x, graph_x, senders, edge_of_entry, learnt, graph.notes)

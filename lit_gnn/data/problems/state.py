@@ -1,0 +1,63 @@
+"""What a checkpoint keeps of a problem, and how its split carries over to data that may have changed."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from lit_gnn.data.keys import find, mix, occurrence
+from lit_gnn.data.prepared import Prepared
+from lit_gnn.data.problems import exposure, record, splits, targets
+from lit_gnn.data.problems.splits import Parts
+
+if TYPE_CHECKING:
+    from lit_gnn.data.problems.base import Problem
+    from lit_gnn.data.problems.preparing import Subject
+
+
+def state_of(problem: "Problem") -> dict[str, Any]:
+    data, parts, pretrained = problem.prepared, problem.prepared.parts, problem.request.pretrained
+    labels, flags = None, {"scored": parts.scored, "labelled": targets.labelled(data.y)}
+    if problem.label_inputs:
+        seen = splits.labels_seen(parts, "predict")
+        labels = {"keys": mix(data.keys, occurrence(data.keys))[seen], "y": data.y[seen]}
+    if problem.kind == "Edge":  # one key stands for all of a pair's rows
+        flags = {name: torch.isin(data.keys, data.keys[flag]) for name, flag in flags.items()}
+    nodes = problem.nodes_seen(data.layout, data.query, parts, "train")
+    own_exposure = exposure.exposure(data, problem.level, nodes, problem.label_name(data.target))
+    return {
+        "cache_key": problem.cache_key,
+        "split_seed": problem.split_seed,
+        "shape": data.layout.shape(),
+        "target": asdict(data.target),
+        "preprocessor": data.preprocessor.state(),
+        "learnt": data.learnt,
+        "labels": labels,
+        "record": {"kind": parts.kind, "keys": data.keys, "part": parts.part, **flags},
+        "exposures": [*(pretrained["exposures"] if pretrained else []), own_exposure],
+    }
+
+
+def splits_alike(stored: dict[str, Any], data: Prepared) -> bool:
+    return stored["record"]["keys"].equal(data.keys) and stored["record"]["part"].equal(data.parts.part)
+
+
+def recalled_parts(stored: dict[str, Any], subject: "Subject", level: str, notes: list[str]) -> Parts:
+    """The checkpoint's split. Labels that the model reads go back into `subject`, as a new table may lack them."""
+    if (kept := stored["labels"]) is not None:
+        place = find(mix(subject.keys, occurrence(subject.keys)), kept["keys"])
+        lost = (place >= 0) & ~subject.labelled
+        subject.y[lost], subject.labelled = kept["y"][place[lost]], subject.labelled | lost
+    parts = record.recall(stored["record"], subject.keys, subject.labelled)
+    assert parts.fresh is not None
+    if parts.fresh.all():
+        notes.append(
+            f"The data has changed since training, and has none of its {level}. If they are here under "
+            "other ids, as when 007 is read as 7, a test score counts them as new and is not to be trusted."
+        )
+    elif new := int((parts.fresh & parts.scored).sum()):
+        notes.append(
+            f"The data has changed since training. Its {new:,} new scorable {level} join the test part; "
+            "those that were trained or validated on keep their parts."
+        )
+    return parts

@@ -1,0 +1,91 @@
+"""Brings a checkpoint of format 1 up to today's. It reads plain data only, so later code cannot change it."""
+
+from typing import Any
+
+FORMAT = 2
+FOLDED_WIDTH = 128  # format 1 folded wider sparse columns of edges and graphs into this many
+
+
+def migrate(checkpoint: dict[str, Any]) -> None:
+    """Changes the checkpoint in place."""
+    own = checkpoint.get("lit_gnn")
+    if own is None or own["format"] >= FORMAT:
+        return
+    old, weights = own["data"], checkpoint["state_dict"]
+    # A plain Trainer's checkpoint has no config: its task is built from the data again.
+    sizes = _sizes(own["config"], old, weights) if own["config"] else None
+    data = _data(old)
+    own |= {"format": FORMAT, "network": {"sizes": sizes, "trees": old["learnt"].get("trees")}, "data": data}
+    for name in ("NodeData", "LinkData", "EdgeData", "GraphData"):
+        if name in checkpoint:
+            checkpoint[name] = data
+    checkpoint["state_dict"] = _weights(weights)
+    if saver := checkpoint.get("callbacks", {}).get("RunCheckpoint"):
+        saver["best_weights"] = _weights(saver["best_weights"])
+
+
+def _weights(weights: dict[str, Any]) -> dict[str, Any]:
+    def renamed(name: str) -> str:
+        if name == "head.shares":
+            return "network.shares"
+        return f"network.{name}" if name.startswith(("encoder.", "head.")) else name
+
+    return {renamed(name): value for name, value in weights.items()}
+
+
+def _data(old: dict[str, Any]) -> dict[str, Any]:
+    directed, bipartite, weighted = old["shape"]
+    types, learnt = ["source", "target"] if bipartite else ["nodes"], dict(old["learnt"])
+    preprocessor = {name: learnt.pop(name) for name in ("edges", "graphs", "ids", "structure", "id_columns")}
+    # The two sides of a bipartite graph shared one encoder, and one weight for both directions.
+    preprocessor["nodes"] = [{"types": list(range(len(types))), "name": "", "table": learnt.pop("nodes")}]
+    preprocessor["typed"] = False
+    learnt.pop("trees", None)
+    shape = {"directed": directed, "weighted": weighted, "types": types, "relations": [[0, len(types) - 1]]}
+    return old | {"shape": shape, "preprocessor": preprocessor, "learnt": learnt | {"entity": None}}
+
+
+def _width(table: dict[str, Any] | None) -> tuple[int, bool]:
+    """A table's number of features, and whether any of them were sparse."""
+    if table is None:
+        return 0, False
+    used = [column for column in table["columns"] if column["type"] != "unused"]
+    width = sum(len(one["values"]) if "values" in one else 1 + 2 * len(one["cycles"]) + one["gaps"] for one in used)
+    sparse = sum(column["filled"] for column in used) < 0.25 * width or bool(table["width"] and table.get("sparse"))
+    return table["width"] + width, sparse
+
+
+def _folded_width(table: dict[str, Any] | None) -> int:
+    width, sparse = _width(table)
+    return min(width, FOLDED_WIDTH) if sparse else width
+
+
+def _sizes(config: dict[str, Any], old: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 took these from the data each time. They follow from what it stored."""
+    (directed, bipartite, weighted), learnt, target = old["shape"], old["learnt"], old["target"]
+    channels = 2 if directed and config["data"]["init_args"]["both_ways"] else 1
+    reversible, edge_width = directed and not bipartite, _folded_width(learnt["edges"])
+    features, sparse = _width(learnt["nodes"])
+    features += 0 if learnt["ids"] is None else len(learnt["ids"])
+    features += learnt["structure"] * (6 if directed else 3) + bipartite + edge_width * channels
+    label_width = len(target["classes"]) if target["objective"] in ("multiclass", "multilabel") else 1
+    is_edge_task = "usual_edge" in learnt
+    item_features = edge_width if is_edge_task else _folded_width(learnt["graphs"])
+    if "head.retrieve.weight" in weights:  # the Structural head
+        item_features = 23 if reversible else 16
+    if old["labels"] is not None and is_edge_task:
+        features += 2 * (label_width + 2)
+        item_features += 2 * (label_width + 2) + (label_width + 1) * (reversible + (old["record"]["kind"] == "time"))
+    elif old["labels"] is not None:
+        features += (channels + 1) * (label_width + 1)
+    return {
+        "features": features,
+        "target": target,
+        "sparse": sparse or learnt["ids"] is not None,
+        "item_features": item_features,
+        "edge_features": edge_width,
+        "weighted": weighted,
+        "ordered": directed or bipartite,
+        "channels": channels,
+        "mean_nodes": learnt.get("mean_nodes", 0.0),
+    }

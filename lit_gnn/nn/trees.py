@@ -1,0 +1,77 @@
+"""Boosted trees on the items' own columns. Steps and interactions among columns are where networks lose to them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_gnn import boosting
+from lit_gnn.schema import Target, TreeRows
+from lit_gnn.sparse import Features, as_matrix
+
+MOST_COLUMNS, MOST_TREES, MOST_ROUNDS = 256, 600, 200
+FEWEST_ROWS = 50
+OPTIONS = {"learning_rate": 0.15, "lambda_l2": 1.0}
+
+
+def _problems(target: Target, y: Tensor) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """LightGBM's settings and labels, whose raw scores side by side have the form of the objective's outputs."""
+    if target.objective == "regression":
+        return [({"objective": "l2"}, target.scale(y).numpy())]
+    if target.objective == "multiclass":
+        return [({"objective": "multiclass", "num_class": len(target.classes)}, y.numpy())]
+    flags = y.T if target.objective == "multilabel" else (y == target.positive).float().unsqueeze(0)
+    return [({"objective": "binary"}, column) for column in flags.numpy()]
+
+
+def _useful_columns(matrix: Any, signal: np.ndarray) -> np.ndarray:
+    """Among thousands of tokens, those that go most with the labels."""
+    if matrix.shape[1] <= MOST_COLUMNS:
+        return np.arange(matrix.shape[1])
+    size = np.sqrt(np.asarray((matrix * matrix).sum(0)).ravel())
+    strength = np.abs(matrix.T @ (signal - signal.mean(0))).max(1) / np.maximum(size, 1e-9)
+    return np.sort(np.argsort(-strength, kind="stable")[:MOST_COLUMNS])
+
+
+def fit_trees(rows: TreeRows, target: Target) -> "Trees | None":
+    """None with too few rows. A sixth of the rows tells when to stop, so no validation label shapes them."""
+    count, width = rows.x.shape
+    if not width or count < FEWEST_ROWS:
+        return None
+    matrix = as_matrix(rows.x)
+    columns = _useful_columns(matrix, rows.signal.numpy())
+    matrix, stops, models = matrix[:, columns].toarray(), np.arange(count) % 6 == 0, []
+    problems = _problems(target, rows.y)
+    rounds = int(np.clip(MOST_TREES // len(problems) // problems[0][0].get("num_class", 1), 3, MOST_ROUNDS))
+    with boosting.lightgbm() as (lightgbm, settings):
+        for options, labels in problems:
+            known = ~np.isnan(labels)
+            both_known = (known & stops).any() and (known & ~stops).any()
+            parts = (known & ~stops, known & stops) if both_known else (~stops, stops)
+            learn, stop = (lightgbm.Dataset(matrix[part], np.nan_to_num(labels[part])) for part in parts)
+            options |= OPTIONS | settings | {"min_data_in_leaf": min(20, count // 20)}
+            stopping = lightgbm.early_stopping(8, verbose=False)
+            models.append(lightgbm.train(options, learn, rounds, [stop], callbacks=[stopping]).model_to_string())
+    return Trees({"columns": torch.from_numpy(columns), "models": models})
+
+
+class Trees:
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state, self.columns = state, state["columns"].numpy()
+        with boosting.lightgbm() as (lightgbm, _):
+            self.models = [lightgbm.Booster(model_str=text) for text in state["models"]]
+
+    def _predict(self, x: Features, **options: Any) -> np.ndarray:
+        matrix = x.cpu().numpy()[:, self.columns] if isinstance(x, Tensor) else as_matrix(x)[:, self.columns].toarray()
+        with boosting.lightgbm() as (_, settings):
+            found = [model.predict(matrix, num_threads=settings["num_threads"], **options) for model in self.models]
+        return np.concatenate([np.reshape(part, (len(matrix), -1)) for part in found], 1)
+
+    def __call__(self, x: Features) -> Tensor:
+        """[rows, outputs]"""
+        return torch.from_numpy(self._predict(x, raw_score=True)).float()
+
+    def contributions(self, x: Features) -> np.ndarray:
+        """[outputs, columns]: what each of `columns` adds to one row's outputs."""
+        return self._predict(x, pred_contrib=True).reshape(-1, len(self.columns) + 1)[:, :-1]

@@ -1,0 +1,57 @@
+"""A sum of messages that are each mapped by the weight of their relation and direction, with no loop over those."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lit_gnn.sparse import Features, Pattern, Sparse, offsets
+
+LEAST_TILE, MOST_TILE = 8, 1024  # rows that share one weight in a batched product
+
+
+@dataclass(eq=False)
+class Relational:
+    """A sparse matrix whose entries each belong to a channel."""
+
+    edges: Sparse
+    channel: Tensor
+    channels: int
+
+    def __call__(self, x: Features, weights: Tensor) -> Tensor:
+        """[destinations, outputs], from `weights` of [channels, inputs, outputs]."""
+        if not isinstance(x, Tensor):  # sparse features are mapped first, by every weight
+            mapped = x @ weights.transpose(0, 1).flatten(1)
+            return self._from_mapped @ mapped.reshape(-1, weights.size(2))
+        gather, tile_channels, scatter = self._tiles
+        sums = (gather @ x).view(len(tile_channels), -1, x.size(1))
+        return scatter @ torch.bmm(sums, weights.index_select(0, tile_channels)).flatten(0, 1)
+
+    @cached_property
+    def _from_mapped(self) -> Sparse:
+        pattern = self.edges.pattern
+        col = pattern.col * self.channels + self.channel
+        return Sparse(Pattern(pattern.rowptr, col, pattern.num_cols * self.channels), self.edges.values)
+
+    @cached_property
+    def _tiles(self) -> tuple[Sparse, Tensor, Sparse]:
+        """The matrix that sums each destination's messages of each channel, each tile's channel, and the way back.
+
+        Only the sums that exist get a row, so many relations cost no more than few. A channel's rows stand
+        together, and are padded to whole tiles.
+        """
+        pattern, count = self.edges.pattern, self.edges.shape[0]
+        group = self.channel * count + pattern.row
+        exists = torch.zeros(self.channels * count, dtype=torch.bool, device=group.device).index_fill_(0, group, True)
+        exists = exists.view(self.channels, count)
+        sizes = exists.sum(1)
+        tile = min(max(int(sizes.sum()) // (8 * self.channels), LEAST_TILE), MOST_TILE)
+        tiles = (sizes + tile - 1) // tile
+        tiles[0] = tiles[0].clamp(min=1)  # a block with no edges still needs a product
+        starts = offsets(tiles) * tile
+        row_of = exists.cumsum(1).add_(starts[:-1].unsqueeze(1) - 1)
+        rows = int(starts[-1])
+        gather = self.edges.take(*Pattern.of(row_of.flatten()[group], pattern.col, rows, pattern.num_cols))
+        scatter = Sparse(Pattern(offsets(exists.sum(0)), row_of.t()[exists.t()], rows))
+        return gather, torch.repeat_interleave(tiles), scatter
