@@ -1,4 +1,4 @@
-# The most accurate graph model for PROTEINS. For the published folds, add --data.split.file.
+# The most accurate model for PROTEINS, which passes no messages. For the published folds, add --data.split.file.
 model:
   class_path: lit_gnn.tasks.GraphTask
   init_args:
@@ -23,6 +23,8 @@ data:
       class_path: lit_gnn.data.TU
       init_args:
         name: PROTEINS
+        # The published figures use the three node labels alone.
+        attributes: false
     structure: true
     split:
       kind: folds
