@@ -1,5 +1,6 @@
 """GAT's attention as sparse products only, forwards and backwards."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,8 +11,10 @@ from lit_gnn import gpu
 from lit_gnn.sparse import Pattern, Sparse
 from lit_gnn.sparse.matrix import for_gathering
 
-# Within this spread of scores, one peak serves every row: exp(-SAFE_SPREAD) is far from underflow.
-SAFE_SPREAD = 30.0
+# Within this spread of scores, one peak serves every row: 2 ** -SAFE_SPREAD is far from underflow.
+SAFE_SPREAD = 40.0
+# A product's cost for heads narrower than this is all in visiting the edges, so one more column is free.
+NARROW = 32
 
 
 def _spread(pattern: Pattern, weights: Tensor, values: Tensor) -> Tensor:
@@ -28,6 +31,8 @@ def _at(scores: Tensor, index: Tensor) -> Tensor:
 def _mass(edges: Sparse, of_sources: Tensor, of_targets: Tensor, slope: float) -> tuple[Tensor, Tensor]:
     """[heads, edges] attention before it is normalised, and the sums of scores that it came from."""
     row, col = edges.pattern.row, edges.pattern.col
+    # In base 2, as exp2 is four times faster than MKL's exp on AMD's CPUs.
+    of_sources, of_targets = (scores.t().contiguous() / math.log(2) for scores in (of_sources, of_targets))
     sums = _at(of_sources, col).add_(_at(of_targets, row))
     logits = F.leaky_relu(sums, slope)
     # Asking a GPU for the spread would stall it.
@@ -39,8 +44,22 @@ def _mass(edges: Sparse, of_sources: Tensor, of_targets: Tensor, slope: float) -
             1, row.expand_as(logits), logits, "amax", include_self=False
         )
         peak = _at(peaks, row)
-    mass = logits.sub_(peak).exp_()
+    mass = logits.sub_(peak).exp2_()
     return mass if edges.values is None else mass.mul_(edges.values), sums
+
+
+def _spread_with_totals(
+    pattern: Pattern, weights: Tensor, keep: Tensor | None, values: Tensor, numbers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The spread of `values` after dropout, and of the [columns, heads, 1] `numbers` without it."""
+    if keep is None and values.size(2) < NARROW:
+        both = _spread(pattern, weights, torch.cat([values, numbers], 2))
+        return both[..., :-1], both[..., -1:]
+    return _spread(pattern, weights if keep is None else weights * keep, values), _spread(pattern, weights, numbers)
+
+
+def _row_dots(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(2)
 
 
 class _Attend(torch.autograd.Function):
@@ -48,29 +67,34 @@ class _Attend(torch.autograd.Function):
     def forward(
         ctx: Any, h: Tensor, of_sources: Tensor, of_targets: Tensor, edges: Sparse, slope: float, keep: Tensor | None
     ) -> Tensor:
-        mass, sums = _mass(edges, of_sources.t().contiguous(), of_targets.t().contiguous(), slope)
-        total = _spread(edges.pattern, mass, h.new_ones(*h.shape[:2], 1))
+        mass, sums = _mass(edges, of_sources, of_targets, slope)
+        spread, total = _spread_with_totals(edges.pattern, mass, keep, h, h.new_ones(*h.shape[:2], 1))
         scale = torch.where(total > 0, total.reciprocal(), 0.0)
-        out = _spread(edges.pattern, mass if keep is None else mass * keep, h).contiguous().mul_(scale)
+        out = torch.mul(spread, scale, out=h.new_empty(spread.shape))
         ctx.pattern, ctx.slope = edges.pattern, slope
-        ctx.save_for_backward(h, mass, sums, scale, out, keep)
+        if any(ctx.needs_input_grad):
+            # One number tells both an edge's mass and, by being negative, that its sum of scores is above 0.
+            ctx.save_for_backward(h, mass.copysign_(0 - sums), scale, out, keep)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         # An edge's score has the gradient steep * (g . h - g . out), and only its sums over rows and columns are
         # needed. Summing first turns a dot product for each edge into two more sparse products.
-        h, mass, sums, scale, out, keep = ctx.saved_tensors
+        h, signed_mass, scale, out, keep = ctx.saved_tensors
         pattern, (reverse, order) = ctx.pattern, ctx.pattern.transposed
         g = grad * scale
-        level = (g * out).sum(2, keepdim=True)
-        steep = torch.ops.aten.leaky_relu_backward(mass, sums, ctx.slope, False)
-        steep_back = _at(steep, order)
-        kept, kept_back = (steep, steep_back) if keep is None else (steep * keep, _at(steep * keep, order))
-        for_h = _spread(reverse, _at(mass if keep is None else mass * keep, order), g)
-        for_sources = (_spread(reverse, kept_back, g) * h).sum(2) - _spread(reverse, steep_back, level).squeeze(2)
-        steepness = _spread(pattern, steep, h.new_ones(*h.shape[:2], 1))
-        for_targets = (_spread(pattern, kept, h) * g).sum(2) - (steepness * level).squeeze(2)
+        level = _row_dots(g, out)
+        steep = F.leaky_relu(signed_mass.neg(), -ctx.slope, inplace=True)
+        spread, steepness = _spread_with_totals(pattern, steep, keep, h, h.new_ones(*h.shape[:2], 1))
+        for_targets = _row_dots(spread, g) - steepness.squeeze(2) * level
+
+        signed_mass, keep = _at(signed_mass, order), None if keep is None else _at(keep, order)
+        steep = F.leaky_relu(signed_mass.neg(), -ctx.slope, inplace=True)
+        spread, levels = _spread_with_totals(reverse, steep, keep, g, level.unsqueeze(2))
+        for_sources = _row_dots(spread, h) - levels.squeeze(2)
+        mass = signed_mass.abs_()
+        for_h = _spread(reverse, mass if keep is None else mass.mul_(keep), g)
         return for_h, for_sources, for_targets, None, None, None
 
 
