@@ -26,7 +26,7 @@ SHOP = {
 def read(tables, schema=None, path="shop", **options):
     if schema:
         Path("schema.yaml").write_text(yaml.safe_dump(schema))
-    return Database(save(tables, path), "schema.yaml" if schema else None, **options).contents
+    return Database(save(tables, path), "schema.yaml" if schema else None, **options).contents()
 
 
 def printed(contents):
@@ -53,14 +53,14 @@ def test_the_printed_schema_reads_back():
     first = read(tables)
     Path("schema.yaml").write_text(first.schema_text())
     assert printed(first)["customers"] == {"key": "no", "time": "created: at"}
-    assert Database("shop", "schema.yaml").contents.schema_text() == first.schema_text()
+    assert Database("shop", "schema.yaml").contents().schema_text() == first.schema_text()
 
 
 @pytest.mark.parametrize("name", ["f1", "groceries"])
 def test_inference_finds_the_written_schema_of_real_data(real, name):
     folder = real / "databases" / name
     written = yaml.safe_load((folder / "schema.yaml").read_text())
-    contents = Database(str(folder / "tables")).contents
+    contents = Database(str(folder / "tables")).contents()
     assert printed(contents) == {
         table: {k: v for k, v in one.items() if k != "ignore"} for table, one in written.items()
     }
@@ -68,7 +68,7 @@ def test_inference_finds_the_written_schema_of_real_data(real, name):
 
 
 def test_declared_keys_of_real_data(real):
-    contents = Database(str(real / "databases" / "chinook.sqlite")).contents
+    contents = Database(str(real / "databases" / "chinook.sqlite")).contents()
     schema = printed(contents)
     assert schema["Employee"] == {"key": "EmployeeId", "time": "HireDate", "links": {"ReportsTo": "Employee"}}
     assert schema["PlaylistTrack"]["key"] == ["PlaylistId", "TrackId"] and contents.joins == ["PlaylistTrack"]
@@ -88,7 +88,7 @@ def test_declared_composite_keys_and_links_to_other_columns(connect):
         connection.execute(statement)
     connection.commit()
     connection.close()
-    contents = Database("a.db").contents
+    contents = Database("a.db").contents()
     assert printed(contents)["visit"]["links"] == {"a, b": "site", "c": "site.mail"}
     rows = {link.name: found.tolist() for link, found in contents.tables["visit"].parent_rows.items()}
     assert rows == {"a, b": [2, 1, -1], "c": [1, -1, 0]}
@@ -151,11 +151,11 @@ def test_a_later_export_is_read_as_the_first_was():
     # Here no date shows that the month comes first, and no total agrees with the orders.
     tables["orders"] = tables["orders"][:2].assign(ordered_at="02/03/2024").drop(columns="shipped")
     later = Database(save(tables | {"notes": tables["lines"]}))
-    later.memory = memory
-    assert list(later.contents.tables) == list(SHOP)
-    assert list(later.contents.tables["customers"].features) == ["born", "city", "rooms"]
-    assert later.contents.tables["orders"].time[0] == seconds(["2024-02-03"])[0]
-    assert np.isposinf(later.contents.tables["lines"].time[-1])  # its order is gone, so its time is not known
+    later.id_columns = memory
+    assert list(later.contents().tables) == list(SHOP)
+    assert list(later.contents().tables["customers"].features) == ["born", "city", "rooms"]
+    assert later.contents().tables["orders"].time[0] == seconds(["2024-02-03"])[0]
+    assert np.isposinf(later.contents().tables["lines"].time[-1])  # its order is gone, so its time is not known
 
 
 @pytest.mark.parametrize(

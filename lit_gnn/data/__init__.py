@@ -1,9 +1,10 @@
 from lit_gnn.data.modules import BaseData, EdgeData, GraphData, LinkData, NodeData
 from lit_gnn.data.problems.splits import Split
-from lit_gnn.data.sources import TU, Example, FromPyG, IsomorphicPairs, Planetoid, Source, Tables
+from lit_gnn.data.sources import TU, Database, Example, FromPyG, IsomorphicPairs, Planetoid, Source, Tables
 
 __all__ = [
     "BaseData",
+    "Database",
     "EdgeData",
     "Example",
     "FromPyG",

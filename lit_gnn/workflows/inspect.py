@@ -3,6 +3,8 @@
 import torch
 
 from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.sources.database import Database
+from lit_gnn.data.sources.database.building import build_graph
 from lit_gnn.reports import terminal
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.workflows.program import Program
@@ -54,9 +56,8 @@ def homophily_lines(problem: Problem) -> list[str]:
     ]
 
 
-def main(command: str, args: list[str]) -> None:
-    run = Run(Program(command, args)).prepare()
-    problem = run.problem
+def problem_lines(run: Run) -> list[str]:
+    problem = run.prepare().problem
     lines = [*terminal.data_lines(run.data.batcher, run.model, shown=None), "", *degree_lines(problem)]
     if problem.has_labels:
         lines += [
@@ -64,5 +65,24 @@ def main(command: str, args: list[str]) -> None:
             *label_lines(problem),
             *giveaways(problem),
         ]
-    lines += [f"Column '{name}' is {role}." for name, role in problem.graph.roles.items()]
-    run.say(*lines)
+    return lines + [f"Column '{name}' is {role}." for name, role in problem.graph.roles.items()]
+
+
+def show_database(run: Run, source: Database) -> None:
+    """All that is printed is YAML, so that it can be saved as the schema. The schema comes before any error."""
+    contents = source.contents()
+    run.say(contents.schema_text(), "")
+    if getattr(run.problem, "query", None) or run.problem.target_names or source.other_files:
+        vars(source)["graph"], run.problem.keeps_source = build_graph(contents), True
+        lines = [line for line in problem_lines(run) if line not in contents.warnings()]
+    else:
+        lines = [*contents.notes, "Add the labels that fit would get, to see how they split."]
+    run.say(*(f"# {line}".rstrip() for line in "\n".join(lines).splitlines()))
+
+
+def main(command: str, args: list[str]) -> None:
+    run = Run(Program(command, args))
+    if isinstance(run.problem.source, Database):
+        show_database(run, run.problem.source)
+    else:
+        run.say(*problem_lines(run))

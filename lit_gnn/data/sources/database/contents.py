@@ -9,6 +9,7 @@ from lit_gnn.data.sources.database import hindsight
 from lit_gnn.data.sources.database.keys import infer_keys_and_links
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children, link_tables
 from lit_gnn.data.sources.database.matching import DANGLING, is_unique, joined
+from lit_gnn.data.sources.database.mixed import declare_mixed_columns
 from lit_gnn.data.sources.database.schema import PlainSchema, TableSchema, amend, find_table, is_whole, schema_lines
 from lit_gnn.data.sources.database.storage import Stored
 from lit_gnn.data.sources.database.times import assign_times, inherit_times
@@ -113,6 +114,7 @@ def understand(stored: Stored, written: PlainSchema, where: str, extras: PlainSc
             born = np.where(np.isfinite(table.time), table.time, np.inf)
             hindsight.mark_late_dates(table, born, dated, "its row's time")
         hindsight.mark_totals(table, linked)
+        declare_mixed_columns(table)
     return Contents(linked, dated, [name for name, table in linked.items() if _is_join(table, linked)], notes)
 
 

@@ -1,10 +1,9 @@
 """A graph from linked tables."""
 
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from lit_gnn.data.graph import Graph, Source
+from lit_gnn.data.graph import Source
+from lit_gnn.data.sources.database.building import DatabaseGraph, build_graph
 from lit_gnn.data.sources.database.contents import Contents, recall, understand
 from lit_gnn.data.sources.database.schema import PlainSchema, find_table, is_whole, load_schema
 from lit_gnn.data.sources.database.storage import Stored, database_files, read_database
@@ -37,23 +36,19 @@ class Database(Source):
         self.types = types
         self.encoding = encoding
 
-    memory: dict[str, Any] | None = None
-    other_files: list[Path] = []  # in the folder, but no tables: the labels
-
     def files(self) -> list[Path]:
         schema = [Path(self.schema).expanduser()] if self.schema else []
-        return (database_files(Path(self.path).expanduser()) if self.path else []) + schema
+        return (database_files(Path(self.path).expanduser()) if self.path else []) + schema + self.other_files
 
-    @cached_property
     def contents(self) -> Contents:
-        if self.memory:
-            return recall(self._stored(self.memory["schema"]), self.memory)
+        if self.id_columns:
+            return recall(self._stored(self.id_columns["schema"]), self.id_columns)
         written = load_schema(Path(self.schema).expanduser()) if self.schema else {}
         stored = self._stored(written if is_whole(written) else None)
         return understand(stored, written, str(self.schema), self._extras(stored))
 
-    def read(self) -> Graph:
-        raise NotImplementedError
+    def read(self) -> DatabaseGraph:
+        return build_graph(self.contents())
 
     def _stored(self, listed: PlainSchema | None) -> Stored:
         if self.path is None:
