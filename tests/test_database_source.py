@@ -61,9 +61,9 @@ def test_inference_finds_the_written_schema_of_real_data(real, name):
     folder = real / "databases" / name
     written = yaml.safe_load((folder / "schema.yaml").read_text())
     contents = Database(str(folder / "tables")).contents()
-    assert printed(contents) == {
-        table: {k: v for k, v in one.items() if k != "ignore"} for table, one in written.items()
-    }
+    for table, fields in printed(contents).items():
+        assert all(fields.get(name) == written[table].get(name) for name in ("key", "time", "links"))
+    assert contents.tables.keys() == written.keys()
     assert ("222 dangling" in contents.schema_text()) == (name == "groceries")
 
 

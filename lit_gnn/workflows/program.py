@@ -40,6 +40,8 @@ TRAINER_DEFAULTS = {
 RUN_KEYS = ("seed_everything", "model", "data", "trainer", "patience", "average", "report")
 PATH_KEYS = [
     *(f"data.init_args.source.init_args.{table}" for table in ("nodes", "edges", "graphs", "target_nodes")),
+    *(f"data.init_args.source.init_args.{file}" for file in ("path", "schema")),
+    "data.init_args.labels",
     "data.init_args.split.file",
     "model.init_args.pretrained",
 ]
