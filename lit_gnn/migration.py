@@ -15,6 +15,8 @@ def migrate(checkpoint: dict[str, Any]) -> None:
     # A plain Trainer's checkpoint has no config: its task is built from the data again.
     sizes = _sizes(own["config"], old, weights) if own["config"] else None
     data = _data(old)
+    if own["config"]:
+        _keep_reading(own["config"]["data"]["init_args"]["source"])
     own |= {"format": FORMAT, "network": {"sizes": sizes, "trees": old["learnt"].get("trees")}, "data": data}
     for name in ("NodeData", "LinkData", "EdgeData", "GraphData"):
         if name in checkpoint:
@@ -22,6 +24,12 @@ def migrate(checkpoint: dict[str, Any]) -> None:
     checkpoint["state_dict"] = _weights(weights)
     if saver := checkpoint.get("callbacks", {}).get("RunCheckpoint"):
         saver["best_weights"] = _weights(saver["best_weights"])
+
+
+def _keep_reading(source: Any) -> None:
+    """Format 1 took a database's mark for a null as text, and its encoders may have a feature for it."""
+    if isinstance(source, dict) and source.get("class_path", "").endswith(".Tables"):
+        source.setdefault("init_args", {})["missing"] = []
 
 
 def _weights(weights: dict[str, Any]) -> dict[str, Any]:

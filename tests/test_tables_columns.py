@@ -10,9 +10,9 @@ import scipy.sparse as sp
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lit_gnn.data.features import encode_columns, feature_columns, fit_columns
+from lit_gnn.data.columns.features import encode_columns, feature_columns, fit_columns, restore_columns
+from lit_gnn.data.columns.labels import read_labels
 from lit_gnn.data.graph import Column
-from lit_gnn.data.labels import read_labels
 from lit_gnn.data.tables.dates import read_dates
 from lit_gnn.data.tables.numbers import read_numbers
 from lit_gnn.errors import UserError
@@ -103,9 +103,9 @@ MIXED = {
 
 def test_types_are_inferred_and_travel_as_plain_data():
     encoders = fit_columns(table(**MIXED), None)
-    assert [encoder["type"] for encoder in encoders] == list(MIXED)
-    torch.save(encoders, file := io.BytesIO())
-    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert [encoder.type for encoder in encoders] == list(MIXED)
+    torch.save([encoder.state() for encoder in encoders], file := io.BytesIO())
+    loaded = restore_columns(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     shuffled = table(extra=[1] * 4, **{name.upper(): MIXED[name][::-1] for name in reversed(MIXED)})
     assert_allclose(encode(loaded, shuffled)[::-1], encode(encoders, table(**MIXED)))
     assert not encode(loaded, table(**dict.fromkeys(MIXED, pa.nulls(1, pa.string()))))[0, 2:].any()
@@ -146,12 +146,12 @@ def test_unseen_values_are_ignored():
     [["x;y", "x", "y;x"], ["x, y", "x", "y, x"], ["['x', 'y']", "['x']", "[]"], [["x", "y"], ["x"], []]],
 )
 def test_spellings_of_lists(cells):
-    assert fit_columns(table(c=cells), None)[0]["values"] == ["x", "y"]
+    assert fit_columns(table(c=cells), None)[0].values == ["x", "y"]
 
 
 def test_chinese_text_gives_characters_and_pairs():
     (encoder,) = fit_columns(table(c=["我爱北京，天气好", "北京的天气 GNN"]), None)
-    assert {"北京", "天气", "爱", "gnn"} <= set(encoder["values"]) and "京天" not in encoder["values"]
+    assert {"北京", "天气", "爱", "gnn"} <= set(encoder.values) and "京天" not in encoder.values
 
 
 @pytest.mark.parametrize(

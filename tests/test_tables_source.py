@@ -83,8 +83,7 @@ def test_gzip_and_other_encodings(read, save):
     for encoding in ("cp1252", "utf-16"):
         text = "source,target\nZoë,Bo\n".encode(encoding)
         assert pairs(read(edges=text, encoding=encoding)) == [("Zoë", "Bo")]
-        with pytest.raises(UserError, match="not UTF-8.*--data.source.encoding"):
-            read(edges=text)
+        assert pairs(read(edges=text)) == [("Zoë", "Bo")]
 
 
 def test_a_list_of_names_loses_no_edge(read):
@@ -93,7 +92,7 @@ def test_a_list_of_names_loses_no_edge(read):
     assert len(pairs(read(edges="#a,#b\n#b,#c\n"))) == 2
     assert len(pairs(read(edges="ann,bob\ncy,di\n", nodes="id\nann\nbob\ncy\ndi\n"))) == 2
     assert len(pairs(read(edges="ann,bob\ncy,di\n", header=False))) == 2
-    assert len(pairs(read(edges="ann,bob\ncy,di\n", header=True))) == 1
+    assert len(pairs(read(edges="ann,bob\ncy,di\n", header=True, bipartite=False))) == 1
     assert len(pairs(read(edges="from_user,to_user\ncy,di\n"))) == 1
 
 
@@ -165,7 +164,7 @@ MANY = {"nodes": "graph,id\ng,1\nh,2\n", "graphs": "graph,y\ng,0\n"}
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"nodes": NODES, "edges": "source,target\n7,NA\n\n \n7,8\n"}, "edges.csv, row 5: '8'.*nodes.csv"),
+        ({"nodes": NODES, "edges": "source,target\n7,9\n\n \n7,8\n"}, "edges.csv, row 2: '9'.*nodes.csv, nor are most"),
         ({"nodes": NODES + "7,c\n"}, "nodes.csv, row 6: the id '7' is repeated; row 3"),
         ({"nodes": "Title\n" + NODES + "8,c,d\n"}, r"nodes.csv, row 7: 3 cell"),
         ({"nodes": "id,kind\n1,2,3\n4,5,6\n"}, r"nodes.csv, row 2: 3 cell"),
@@ -175,7 +174,10 @@ MANY = {"nodes": "graph,id\ng,1\nh,2\n", "graphs": "graph,y\ng,0\n"}
         ({"nodes": "id,x,x\n7,1,2\n"}, "two columns named 'x'"),
         ({"nodes": "id;x\n007;1.234\n7;12\nNA;1\nNan;2\n"}, "row 2.*thousands separator"),
         ({"nodes": ""}, "nodes.csv is empty"),
-        ({"edges": b"source,target\n" + b"1,2\n" * 9000 + b"caf\xe9,3,4\n"}, "row 9002: the text is not UTF-8"),
+        (
+            {"edges": "source,target\né,2\n".encode() + b"1,2\n" * 29999 + b"caf\xe9,3,4\n"},
+            "row 30002: the text is not UTF-8",
+        ),
         ({"edges": "1 2\n2 3\n4\n5 6\n"}, r"row 3: 1 cell"),
         ({"edges": "ann,bob\ncy,di\n"}, "--data.source.header"),
         ({"edges": EDGES + EDGES}, "row 5: the header is repeated"),

@@ -1,6 +1,7 @@
 """Turns one table's raw features into a matrix, with statistics from training rows only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_gnn.data.features import encode_columns, feature_columns, fit_columns
+from lit_gnn.data.columns.base import ColumnEncoder
+from lit_gnn.data.columns.features import encode_columns, feature_columns, fit_columns, restore_columns
+from lit_gnn.data.columns.text_model import TextModel
 from lit_gnn.data.graph import Items
 from lit_gnn.data.keys import find
 from lit_gnn.errors import UserError
@@ -22,7 +25,7 @@ FOLDED_WIDTH = 128
 class TableEncoder:
     """The fitted encoders of one table: a node type's, the edges' or the graphs'. Its fields are plain data."""
 
-    columns: list[dict[str, Any]]
+    columns: list[dict[str, Any]]  # the states of `encoders`
     width: int = 0  # of `Items.x`, a dataset's own features, which the fields below are for
     normalize: str | None = None
     sparse: bool = False
@@ -30,9 +33,12 @@ class TableEncoder:
     std: Tensor | None = None
 
     @staticmethod
-    def fit(items: Items, rows: Tensor | None, normalize: str | None = None) -> "TableEncoder":
+    def fit(
+        items: Items, rows: Tensor | None, normalize: str | None = None, text_model: TextModel | None = None
+    ) -> "TableEncoder":
         """Learns from the rows that the mask marks, or from all."""
-        columns = fit_columns(items.columns, None if rows is None else rows.numpy())
+        encoders = fit_columns(items.columns, None if rows is None else rows.numpy(), text_model)
+        columns = [encoder.state() for encoder in encoders]
         if items.x is None:
             return TableEncoder(columns)
         seen, width = items.x if rows is None else items.x[rows], items.x.size(1)
@@ -42,8 +48,17 @@ class TableEncoder:
         sample = seen[:: len(seen) // 2000 + 1]
         return TableEncoder(columns, width, normalize, bool(sample.count_nonzero() < SPARSE_BELOW * sample.numel()))
 
+    @cached_property
+    def encoders(self) -> list[ColumnEncoder]:
+        return restore_columns(self.columns)
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    __getstate__ = state  # the cache of prepared data holds plain data only
+
     def transform(self, items: Items, count: int) -> Features:
-        encoded = encode_columns(self.columns, items.columns, count)
+        encoded = encode_columns(self.encoders, items.columns, count)
         columns = torch.from_numpy(encoded) if isinstance(encoded, np.ndarray) else Sparse.from_scipy(encoded)
         return join(self._normalized(torch.zeros(count, 0) if items.x is None else items.x), columns)
 
@@ -56,10 +71,10 @@ class TableEncoder:
 
     def feature_names(self) -> list[tuple[str, str]]:
         """The column and the name of each feature."""
-        return [(f"x{number}",) * 2 for number in range(self.width)] + feature_columns(self.columns)
+        return [(f"x{number}",) * 2 for number in range(self.width)] + feature_columns(self.encoders)
 
     def used_columns(self) -> list[str]:
-        return [column["name"] for column in self.columns if column["type"] != "unused"]
+        return [encoder.name for encoder in self.encoders if encoder.width]
 
     def _normalized(self, x: Tensor) -> Features:
         if x.size(1) != self.width:

@@ -43,6 +43,7 @@ class BaseData(LightningDataModule):
         loader: Literal["full", "sampled", "auto"] = "full",
         fanout: list[int] | None = None,
         batch_size: int | None = None,
+        text_model: str | None = None,
     ) -> None:
         """
         Args:
@@ -57,11 +58,12 @@ class BaseData(LightningDataModule):
             fanout: Neighbours to sample at each hop, nearest first; -1 takes all. Unless set, 15 then 10s.
             batch_size: Supervised items in a step, over all devices. Unless set: all of them, 1024 when
                 sampling, and 64 graphs.
+            text_model: A sentence-transformers model for text columns, by its name on the hub or its folder.
         """
         super().__init__()
         if (batch_size is not None and batch_size < 1) or 0 in (fanout or []):
             raise UserError("--data.batch_size and each --data.fanout must be at least 1.")
-        self.common = source, split, FeatureOptions(normalize, structure, embed_ids, both_ways)
+        self.common = source, split, FeatureOptions(normalize, structure, embed_ids, both_ways, text_model)
         self.loader, self.fanout, self.batch_size = loader, fanout, batch_size
         self.wanted: Wanted = "outputs"  # by predict
 

@@ -9,7 +9,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lit_gnn.data.drift import changed_columns
+from lit_gnn.data.columns.drift import changed_columns
+from lit_gnn.data.columns.text_model import TextModel
 from lit_gnn.data.encoding import TableEncoder, one_hot_ids
 from lit_gnn.data.graph import Graph, Items
 from lit_gnn.data.stacking import stack
@@ -29,6 +30,7 @@ class FeatureOptions:
     structure: bool | None = None
     embed_ids: bool | None = None
     both_ways: bool = False
+    text_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,11 @@ class Preprocessor:
     def fit(graph: Graph, node_keys: Tensor, seen: TrainingRows, options: FeatureOptions) -> "Preprocessor":
         if options.normalize and all(one.items.x is None for one in graph.types):
             raise UserError("--data.normalize applies to a dataset's own features. Table columns are scaled already.")
+        text_model = TextModel.find(options.text_model) if options.text_model else None
         nodes, starts, several = [], graph.starts, len(graph.types) > 1
         for place, one in enumerate(graph.types):
             rows = None if seen.nodes is None else seen.nodes[starts[place] : starts[place + 1]]
-            table = TableEncoder.fit(one.items, rows, options.normalize)
+            table = TableEncoder.fit(one.items, rows, options.normalize, text_model)
             nodes.append(NodeEncoder([place], one.name if several else "", table))
         bare = not any(encoder.table.feature_names() for encoder in nodes)
         embeds = options.embed_ids
@@ -87,8 +90,8 @@ class Preprocessor:
             raise UserError("The nodes have no features. Set --data.structure or --data.embed_ids to true.")
         return Preprocessor(
             nodes,
-            TableEncoder.fit(graph.edges, seen.edges),
-            None if seen.graphs is None else TableEncoder.fit(graph.graphs, seen.graphs),
+            TableEncoder.fit(graph.edges, seen.edges, None, text_model),
+            None if seen.graphs is None else TableEncoder.fit(graph.graphs, seen.graphs, None, text_model),
             (node_keys if seen.nodes is None else node_keys[seen.nodes]) if embeds else None,
             structure,
             several or len(graph.relations) > 1,
@@ -97,8 +100,8 @@ class Preprocessor:
 
     def state(self) -> dict[str, Any]:
         """Plain data, for a checkpoint."""
-        nodes = [vars(encoder) | {"table": vars(encoder.table)} for encoder in self.nodes]
-        return vars(self) | {"nodes": nodes, "edges": vars(self.edges), "graphs": self.graphs and vars(self.graphs)}
+        nodes = [vars(encoder) | {"table": encoder.table.state()} for encoder in self.nodes]
+        return vars(self) | {"nodes": nodes, "edges": self.edges.state(), "graphs": self.graphs and self.graphs.state()}
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Preprocessor":
@@ -134,7 +137,7 @@ class Preprocessor:
         """A sentence for each column that no longer looks as it did in training."""
         items = [*(encoder.items(graph) for encoder in self.nodes), graph.edges, graph.graphs]
         pairs = zip(self.tables(), items, strict=False)
-        return [note for (_, table), rows in pairs for note in changed_columns(table.columns, rows.columns)]
+        return [note for (_, table), rows in pairs for note in changed_columns(table.encoders, rows.columns)]
 
 
 def _diagonal(blocks: list[Features]) -> Features:

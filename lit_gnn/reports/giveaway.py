@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import as_numbers, sample
-from lit_gnn.data.features import encode_columns, feature_columns
+from lit_gnn.data.columns.features import encode_columns, feature_columns
 from lit_gnn.data.keys import occurrence
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.tables.cells import subset
@@ -37,17 +37,17 @@ def _encoded(problem: Problem, rows: Tensor) -> tuple[Any, list[tuple[str, str]]
         starts, names = preprocessor.feature_starts(), []
         features: list[int] = []
         for start, encoder in zip(starts, preprocessor.nodes, strict=False):
-            names += (own := feature_columns(encoder.table.columns))
+            names += (own := feature_columns(encoder.table.encoders))
             features += range(start + encoder.table.width, start + encoder.table.width + len(own))
         return as_matrix(prepared.x[prepared.query[rows]])[:, features].tocsc(), names
     table = preprocessor.graphs or preprocessor.edges
-    x, names = prepared.graph_x if problem.level == "graphs" else prepared.edge_x, feature_columns(table.columns)
+    x, names = prepared.graph_x if problem.level == "graphs" else prepared.edge_x, feature_columns(table.encoders)
     if x is not None and x.shape[1] >= len(table.feature_names()):
         return as_matrix(x[rows])[:, table.width :].tocsc(), names
     # Wide columns of edges and graphs were folded together.
     columns = getattr(problem.graph, problem.level).columns
     return encode_columns(
-        table.columns, {name: subset(one, rows.numpy()) for name, one in columns.items()}, len(rows)
+        table.encoders, {name: subset(one, rows.numpy()) for name, one in columns.items()}, len(rows)
     ), names
 
 

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from lit_gnn.block import Block
+from lit_gnn.data.columns.labels import UNKNOWN
 from lit_gnn.data.graph import STAGES, UNUSED, Graph, Items, Source
 from lit_gnn.data.keys import mix, order_of
-from lit_gnn.data.labels import UNKNOWN
 from lit_gnn.data.loading import cache
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
@@ -112,7 +112,9 @@ class Problem(ABC):
         """The target, its labels, and the items without it."""
         known = None if self.restored is None else Target(**self.restored["target"])
         objective = self.request.objective
-        target, y, rest = targets.take_labels(items, graph.roles, self.target_names, objective, known, count)
+        target, y, rest = targets.take_labels(
+            items, graph.roles, self.target_names, objective, known, count, graph.notes
+        )
         if not y.is_floating_point() and (unknown := int((y == UNKNOWN).sum())):
             graph.notes.append(f"{unknown:,} {self.level} have a class that the model never met, and are not scored.")
         return target, y, rest

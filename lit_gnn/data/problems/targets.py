@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_gnn.data.columns.labels import read_labels
 from lit_gnn.data.graph import Column, Items
-from lit_gnn.data.labels import read_labels
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.schema import Target
@@ -52,6 +52,7 @@ def take_labels(
     objective: str | None,
     known: Target | None,
     count: int,
+    notes: list[str],
 ) -> tuple[Target, Tensor, Items]:
     """The target, its labels, and the items without it. With a `known` target its column may be absent."""
     found = [find_column(items.columns, name) for name in names]
@@ -72,7 +73,7 @@ def take_labels(
     if not columns:
         hint = f" The columns are: {', '.join(list(items.columns)[:12])}." if items.columns else ""
         raise UserError(f"Name the column to predict with --data.target.{hint}")
-    objective, classes, y = read_labels(columns, objective)
+    objective, classes, y = read_labels(columns, objective, notes=notes)
     return Target(objective, ", ".join(column.name for column in columns), classes), y, rest
 
 

@@ -1,6 +1,5 @@
 """A graph from the user's own tables."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +8,11 @@ import pyarrow as pa
 import torch
 
 from lit_gnn.data.graph import NODES, SIDES, UNUSED, Column, Graph, Items, NodeType, Source
-from lit_gnn.data.tables.cells import is_list, subset
-from lit_gnn.data.tables.ids import id_keys, id_text, lookup
+from lit_gnn.data.tables.cells import is_list, reject, subset
+from lit_gnn.data.tables.ends import find_ends, named_ends
+from lit_gnn.data.tables.ids import distinct_ids, id_keys, id_text, lookup
 from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, stray_ids
-from lit_gnn.data.tables.inference import named_like
-from lit_gnn.data.tables.reading import TableLike, read_table
+from lit_gnn.data.tables.reading import MISSING, TableLike, files_of, read_table
 from lit_gnn.data.tables.special import (
     TYPES,
     check_thousands,
@@ -22,29 +21,30 @@ from lit_gnn.data.tables.special import (
     read_time,
     read_weight,
 )
-from lit_gnn.data.tables.table import END_NAMES, INDEX, Table
+from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.errors import UserError, suggest
 
 
 class Tables(Source):
-    """A graph, or many, from CSV, TSV or Parquet files or pandas DataFrames.
+    """A graph, or many, from files of tables or graphs, or from pandas DataFrames.
 
     Args:
         nodes: The node table: a column of ids, and any features and targets. Optional.
-        edges: The edge table. The ends are the columns source and target, else the first two.
+        edges: The edge table, a folder of its parts, or a graph file such as GraphML.
         graphs: For many graphs, a table with the column graph and the target.
         target_nodes: In a bipartite graph, the node table of the side that edges point to.
         id: The column of node ids, if it is neither named id nor the first.
-        ends: The columns of an edge's source and target, if they have other names and are not the first two.
+        ends: The columns of an edge's source and target, if neither their names nor their values show it.
         ignore: Columns to leave out.
         types: Column types by name, where the inferred one is not wanted: number, boolean, category,
-            date, tokens or text; decimal_point, decimal_comma, date_dmy or date_mdy also fix the spelling.
+            date, tokens, text or vector; decimal_point, decimal_comma, date_dmy or date_mdy also fix the spelling.
         time: The column of dates or numbers that says when an edge or a node appeared.
         weight: The column of edge weights.
-        directed: Whether an edge runs from its source to its target only.
-        bipartite: Whether sources and targets are two kinds of node, with separate ids.
-        encoding: The encoding of text files that are not UTF-8, such as cp1252.
+        directed: Whether an edge runs from its source to its target only. Unless set, only if the file says so.
+        bipartite: Whether sources and targets are two kinds of node, with separate ids. Likewise.
+        encoding: The encoding of text files that are neither Unicode nor Windows-1252, such as gb18030.
         header: Whether the first row names the columns, where the file alone cannot tell.
+        missing: The cells of text files that stand for a blank. Unless set, a database's null: a backslash and N.
     """
 
     def __init__(
@@ -59,10 +59,11 @@ class Tables(Source):
         types: dict[str, str] | None = None,
         time: str | None = None,
         weight: str | None = None,
-        directed: bool = False,
-        bipartite: bool = False,
+        directed: bool | None = None,
+        bipartite: bool | None = None,
         encoding: str | None = None,
         header: bool | None = None,
+        missing: list[str] | None = None,
     ) -> None:
         self.nodes = nodes
         self.edges = edges
@@ -78,21 +79,28 @@ class Tables(Source):
         self.bipartite = bipartite
         self.encoding = encoding
         self.header = header
+        self.missing = missing
 
     def files(self) -> list[Path]:
         tables = (self.nodes, self.edges, self.graphs, self.target_nodes)
-        return [Path(table).expanduser() for table in tables if isinstance(table, str | os.PathLike)]
+        return [file for table in tables for file in files_of(table)]
 
     def read(self) -> Graph:
         if self.edges is None:
             raise UserError("There is no edge table. Give one with --data.source.edges or, in Python, as edges=.")
-        bipartite = self.bipartite or self.target_nodes is not None
+        bipartite = True if self.target_nodes is not None else self.bipartite
         nodes, targets = self._table(self.nodes, "nodes"), self._table(self.target_nodes, "target_nodes")
         graphs = self._table(self.graphs, "graphs")
         sides = [table for table in (nodes, targets) if table]
         known = [self._id(table, []).values for table in sides] if not bipartite or len(sides) == 2 else []
         edges = self._table(self.edges, "edges", [values for values in known if not is_list(values)])
         assert edges is not None
+        bipartite = edges.bipartite if bipartite is None else bipartite
+        if edges.nodes and not sides:
+            nodes, targets = _two_sides(edges) if bipartite else (edges.nodes, None)
+            sides = [table for table in (nodes, targets) if table]
+        elif edges.nodes and len(edges.nodes.columns) > 1 and edges.nodes.name != sides[0].name:
+            edges.notes.append(f"{sides[0].name} replaces the node columns of {edges.nodes.name}.")
         tables = [table for table in (nodes, targets, edges, graphs) if table]
         absent = self._check_names(tables, sides, edges)
 
@@ -109,7 +117,7 @@ class Tables(Source):
         if not edges.count and not (several and nodes):
             raise UserError(f"{edges.name} has no rows. A graph needs at least one edge.")
         edge_graphs = roles.take(edges, edges.find("graph"), "the graph id") if several else None
-        ends = self._ends(edges, roles)
+        ends = self._ends(edges, sides, False if several else bipartite, roles)
         if several:
             if bipartite:
                 raise UserError("Tables of many graphs cannot be bipartite. Drop --data.source.bipartite.")
@@ -121,6 +129,7 @@ class Tables(Source):
             )
             keys = [chunk for side in (first, second) for chunk in side.keys.cast(pa.string()).chunks]
             found = Indexed(pa.chunked_array(keys), np.concatenate([first.ends, second.ends + len(first.keys)]))
+            found.notes = first.notes + second.notes
         else:
             found = index_nodes(self._take_id(nodes, ends, roles), ends)
 
@@ -128,7 +137,7 @@ class Tables(Source):
         if bipartite:
             counts = dict(zip(SIDES, (len(first.keys), len(second.keys)), strict=True))
         types = [NodeType(name, count) for name, count in counts.items()]
-        graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), self.directed, types, absent=absent)
+        graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), self._directed(edges), types, absent=absent)
         by_option = {"nodes": nodes, "target_nodes": targets, "edges": edges, "graphs": graphs}
         graph.id_columns = {option: table.id_names for option, table in by_option.items() if table}
         for table in tables:
@@ -142,10 +151,11 @@ class Tables(Source):
         if weight:
             graph.edges.columns.pop(weight.name, None)
             roles[weight.name] = "the edge weight"
-        for one, node_table in zip(types, (nodes, targets), strict=False):
-            one.items = _reordered(self._items(node_table, roles), found.node_rows)
+        indexed = [first, second] if bipartite else [found]
+        for one, node_table, side in zip(types, (nodes, targets), indexed, strict=False):
+            one.items = _reordered(self._items(node_table, roles), side.node_rows)
         graph.graphs = _reordered(self._items(graphs, roles), found.graph_rows)
-        graph.notes = [note for table in tables for note in table.notes]
+        graph.notes = [note for table in tables for note in table.notes] + found.notes
         graph.notes += [] if sides or bipartite else stray_ids(found.keys)
         if found.graph_keys is not None:
             graph.graph_ids, graph.graph_index = (
@@ -173,12 +183,21 @@ class Tables(Source):
             pairs=option == "edges",
             ids=ids or [],
             title=title,
+            role=option,
+            missing=MISSING if self.missing is None else self.missing,
         )
         if not table.count and option != "edges":
             raise UserError(f"{table.name} has no rows. Export it again, or drop --data.source.{option}.")
         check_totals(table)
-        table.id_names = id_names
+        table.id_names = id_names if table.find_all(id_names) else table.id_names
         return table
+
+    def _directed(self, edges: Table) -> bool:
+        if self.directed is None and edges.unclear_direction:
+            raise UserError(
+                f"{edges.unclear_direction} Say how to read them all: --data.source.directed true or false."
+            )
+        return bool(edges.directed) if self.directed is None else self.directed
 
     def _check_names(self, tables: list[Table], sides: list[Table], edges: Table) -> list[str]:
         """Marks the declared types, and refuses options that name no column. Returns those that can do without."""
@@ -202,7 +221,7 @@ class Tables(Source):
         if self.ends is not None and len({name.casefold() for name in self.ends}) != 2:
             raise UserError("--data.source.ends takes two columns, as in '[user,product]'.")
         lacking = [problem for name in self.ends or [] for problem in absent("ends", name, [edges])]
-        if lacking and not any(map(edges.find_all, END_NAMES)):
+        if lacking and not named_ends(edges):
             raise UserError(lacking[0])
         return lacking + [problem for option, name in named for problem in absent(option, name, tables)]
 
@@ -212,27 +231,14 @@ class Tables(Source):
         names = {column.name for column in claimed if column}
         return replace(table, columns={name: one for name, one in table.columns.items() if name not in names})
 
-    def _ends(self, edges: Table, roles: "_Roles") -> list[Column]:
-        if not (ends := edges.find_all(self.ends or []) or edges.named_ends()):
-            ends = self._leading_ends(edges)
+    def _ends(self, edges: Table, sides: list[Table], bipartite: bool | None, roles: "_Roles") -> list[Column]:
+        if not (ends := edges.find_all(self.ends or []) or named_ends(edges)):
+            node_ids = [distinct_ids(self._id(table, [])) for table in sides]
+            ends = find_ends(self._spare(edges), node_ids, bipartite)
         edges.id_names = [end.name for end in ends]
         for end, role in zip(ends, ("the edge's source", "the edge's target"), strict=True):
             roles.take(edges, end, role)
         return ends
-
-    def _leading_ends(self, edges: Table) -> list[Column]:
-        spare = self._spare(edges)
-        first, second = spare.leading(2)
-        if len(spare.columns.keys() - {INDEX}) > 2:
-            third = spare.leading(3)[2]
-            if named_like(third, "id") and len(first.values.unique()) == edges.count > 10:
-                raise UserError(
-                    f"{edges.name}: column '{first.name}' has a different value in every row, like a row's own id. "
-                    f"Name the two ends, as in --data.source.ends '[{second.name},{third.name}]'."
-                )
-            run = f"edges run from column '{first.name}' to '{second.name}'"
-            edges.notes.append(f"{edges.name}: {run}; --data.source.ends names others.")
-        return [first, second]
 
     def _id(self, table: Table, ends: list[Column]) -> Column:
         # One side's table often names its ids as the edge table does: movieId.
@@ -288,6 +294,19 @@ class _Roles(dict[str, str]):
             del table.columns[column.name]
             self.setdefault(column.name, role)
         return column
+
+
+def _two_sides(edges: Table) -> list[Table]:
+    """A bipartite graph file lists both sides in one node table."""
+    assert edges.nodes is not None
+    ids = edges.nodes.find("id") or edges.nodes.leading(1)[0]
+    used = [lookup(id_keys(ids), distinct_ids(end)) >= 0 for end in named_ends(edges) or edges.leading(2)]
+    reject(ids, used[0] & used[1], "is both a source and a target, so the graph is not bipartite.")
+    sides = []
+    for rows in map(np.flatnonzero, used):
+        columns = {name: subset(column, rows) for name, column in edges.nodes.columns.items()}
+        sides.append(replace(edges.nodes, count=len(rows), columns=columns))
+    return sides
 
 
 def _as_ids(keys: pa.ChunkedArray) -> pa.Array:

@@ -1,5 +1,6 @@
 """Small operations on Arrow columns that every part of the table layer shares."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from lit_gnn.data.graph import Column
 from lit_gnn.errors import UserError
 
 NULL_TEXT = pa.nulls(1, pa.string())[0]
+_PROBED = 1000
 
 
 def is_text(values: pa.ChunkedArray) -> bool:
@@ -48,6 +50,14 @@ def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return text
 
 
+def blanked(text: pa.ChunkedArray, gaps: list[str]) -> pa.ChunkedArray:
+    """Null where the text is one of `gaps`."""
+    for gap in gaps:
+        if pc.any(found := pc.equal(text, gap)).as_py():
+            text = pc.if_else(found, NULL_TEXT, text)
+    return text
+
+
 def composed(text: pa.ChunkedArray, form: str = "NFC") -> pa.ChunkedArray:
     """One spelling for each accented letter; NFKC also folds full-width digits and no-break spaces."""
     return text if pc.all(pc.string_is_ascii(text)).as_py() is not False else pc.utf8_normalize(text, form)
@@ -75,8 +85,16 @@ def as_text(column: Column) -> pa.ChunkedArray:
 
 def subset(column: Column, rows: np.ndarray) -> Column:
     """The given rows, which keep their places for error messages. A row of -1 is null."""
-    values = column.values.take(pa.array(rows, mask=rows < 0))
+    values = column.values.take(pa.array(rows, mask=rows < 0) if rows.min(initial=0) < 0 else pa.array(rows))
     return replace(column, values=values, locate=lambda item: column.locate(max(int(rows[item]), 0)))
+
+
+def probe(column: Column) -> Column:
+    """A few of the values that are not null, from all over the column."""
+    if not column.values.null_count and len(column.values) <= _PROBED:
+        return column
+    rows = np.flatnonzero(column.values.is_valid().to_numpy())
+    return subset(column, rows[:: len(rows) // _PROBED + 1])
 
 
 def positions(values: pa.ChunkedArray, known: pa.Array | list[str]) -> np.ndarray:
@@ -107,3 +125,31 @@ def reject(column: Column, bad: np.ndarray, problem: str) -> None:
 def declare(column: Column, kind: str) -> str:
     """The flag that sets a column's type."""
     return f"--data.source.types '{{{column.name}: {kind}}}'"
+
+
+def stacked(pieces: list[Column | int]) -> pa.ChunkedArray:
+    """Columns one below the other, in a type that holds them all. A number stands for so many nulls."""
+    columns = [piece for piece in pieces if isinstance(piece, Column)]
+    filled = [column for column in columns if column.values.null_count < len(column.values)] or columns[:1]
+    try:
+        schemas = [pa.schema({"values": column.values.type}) for column in filled]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        kind = pa.string()
+    chunks = []
+    for piece in pieces:
+        if isinstance(piece, int) or piece.values.null_count == len(piece.values):
+            chunks.append(pa.nulls(piece if isinstance(piece, int) else len(piece.values), kind))
+        elif kind == pa.string() and not is_text(piece.values):
+            chunks += as_text(piece).chunks
+        else:
+            chunks += piece.values.cast(kind, safe=False).chunks
+    return pa.chunked_array(chunks, kind)
+
+
+def name_words(name: str) -> list[str]:
+    """The words and numbers of a column's name, in lower case: user and id for user_id, userId or USERID."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_a-zA-Z]+", name)]
+    if words and (joined := re.fullmatch(r"(user|item|node|movie|product|customer|order|account)id", words[-1])):
+        return [*words[:-1], joined[1], "id"]
+    return words

@@ -35,12 +35,12 @@ def read_dates(column: Column, usual: str | None = None) -> tuple[np.ndarray, st
     if _is_typed(column.values):
         return _seconds(column.values), None
     text = without_gaps(column)
-    if looks_numeric(replace(column, values=text.drop_null()[:1000])):
-        return _from_numbers(column), None
     try:
         return _seconds(text), None
     except pa.ArrowInvalid:
         pass
+    if looks_numeric(replace(column, values=text.drop_null()[:1000])):
+        return _from_numbers(column), None
     import pandas as pd
 
     distinct = text.combine_chunks().dictionary_encode(null_encoding="encode")

@@ -1,13 +1,11 @@
 """Reading a text file into columns of text, with Arrow's CSV parser."""
 
-import codecs
 import csv
 import io
 import re
 from collections import deque
-from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,66 +13,99 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lit_gnn.data.tables.cells import composed, flags, trimmed
+from lit_gnn.data.tables.cells import blanked, composed, flags, trimmed
+from lit_gnn.data.tables.files import File
 from lit_gnn.data.tables.formulas import unguard
-from lit_gnn.data.tables.header import has_header
+from lit_gnn.data.tables.header import Hints, has_header
 from lit_gnn.data.tables.layout import COMMENT, SPACES, Layout, find_layout
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
 
 _HEAD_LINES = 200
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_HEAD_CHARACTERS = 2**17  # wide rows tell their layout in fewer lines
 _WHOLE_LINES = "\x1f"  # a delimiter that text does not hold
 
 
-def read_delimited(
-    path: Path,
-    encoding: str | None,
-    header: bool | None,
-    names: Collection[str],
-    pairs: bool,
-    ids: list[pa.ChunkedArray],
-) -> Table:
-    """Rows are numbered as a spreadsheet shows them: titles, the header and empty rows count."""
-    encoding = encoding or "utf-8"
-    try:
-        with _open_text(path, encoding) as text:
-            head = [line.lstrip("\ufeff") for line in islice(text, _HEAD_LINES)]
-        if any(line.count("\0") > len(line) // 3 for line in head[:1]):
-            raise UnicodeError
-        layout = find_layout(head, names, 2 if pairs else 1)
-        if layout is None:
-            raise UserError(f"{path} is empty. Export the table again.")
-        columns, numbers = _parse(path, encoding, layout)
-    except UnicodeError as error:
-        raise _encoding_error(path, encoding) from error
-    except LookupError as error:
-        raise UserError(f"'{encoding}' is not an encoding. Try utf-8, cp1252, utf-16 or gb18030.") from error
-
-    titled = has_header(layout.rows, columns, names, header, pairs, ids)
-    if titled is None:
-        raise UserError(
-            f"{path}, row {numbers[0]}: cannot tell whether '{', '.join(layout.rows[0][:4])}' is a header "
-            "or an edge. Add --data.source.header true or false, or name the columns source and target."
+class _Ragged(UserError):
+    def __init__(self, file: File, row: int, found: int, width: int, text: str) -> None:
+        super().__init__(
+            f"{file.name}, row {row}: {found} cell(s) where the first row has {width}: {text[:60]!r}. Add or remove "
+            'cells, and put quotes (") around any that holds the separator.'
         )
-    titles = [""] * len(columns)
-    if titled:
-        _check_single_header(path, columns, numbers)
-        titles = composed(pa.array([values[0].as_py() or "" for values in columns])).to_pylist()
-        titles[0] = re.sub(r"^[#%] +", "", titles[0])
-        columns, numbers = [values[1:] for values in columns], numbers[1:]
-    else:
-        titles[0] = "column1"
-    table = Table.build(str(path), titles, columns, lambda item: int(numbers[item]))
-    table.delimiter = layout.delimiter
+        self.text = text
+
+
+def read_delimited(file: File, hints: Hints, delimiter: str | None = None) -> Table:
+    """Rows are numbered as a spreadsheet shows them: titles, the header and empty rows count."""
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        head = _head(file)
+        layout = find_layout(head, hints.names, 2 if hints.pairs else 1, delimiter)
+        if layout is None:
+            raise UserError(f"{file.name} is empty. Export the table again.")
+        try:
+            columns, numbers = _parse(file, layout, hints.missing)
+        except _Ragged as error:
+            plain_cells = not any(" " in cell or not cell for row in layout.rows for cell in row)
+            if not (layout.delimiter == "\t" and plain_cells and len(error.text.split()) == len(layout.rows[0])):
+                raise
+            # Far down the file, someone typed a space for a tab.
+            columns, numbers = _parse(file, replace(layout, delimiter=SPACES), hints.missing)
+    except UnicodeError as error:
+        raise _encoding_error(file) from error
+    finally:
+        csv.field_size_limit(limit)
+    if layout.counts and not {len(numbers), len(numbers) - 1, len(numbers) / 2} & set(layout.counts):
+        raise UserError(
+            f"{file.name}: the opening line '{layout.title}' is no row of the table, and does not count its "
+            f"{len(numbers):,} rows. Check that the file is whole, or remove the line."
+        )
+    table = _with_titles(file, layout, columns, numbers, hints)
+    table.delimiter, table.comments = layout.delimiter, "".join(head[: layout.skip])
     if layout.title:
-        table.notes.append(f"{path}: skipped the lines above the table, from '{layout.title[:40]}'.")
-    if not titled:
-        table.notes.append(f"{path} has no header, so its columns are named column1, column2 and so on.")
+        table.notes.append(f"{file.name}: skipped the lines above the table, from '{layout.title[:40]}'.")
+    if file.encoding == "cp1252" and file.given_encoding is None:
+        table.notes.append(f"{file.name} was read as Windows-1252. If it is not, give --data.source.encoding.")
     return table
 
 
-def _check_single_header(path: Path, columns: list[pa.ChunkedArray], numbers: Any) -> None:
+def _head(file: File) -> list[str]:
+    lines, size = [], 0
+    with file.open_text() as text:
+        for line in islice(text, _HEAD_LINES):
+            lines.append(line.lstrip("\ufeff"))
+            size += len(line)
+            if size > _HEAD_CHARACTERS and len(lines) > 40:
+                break
+    return lines
+
+
+def _with_titles(file: File, layout: Layout, columns: list[pa.ChunkedArray], numbers: Any, hints: Hints) -> Table:
+    titled = has_header(layout.rows, columns, hints)
+    if titled is None:
+        raise UserError(
+            f"{file.name}, row {numbers[0]}: cannot tell whether '{', '.join(layout.rows[0][:4])}' is a header "
+            "or an edge. Add --data.source.header true or false, or name the columns source and target."
+        )
+    if titled:
+        _check_single_header(file, columns, numbers)
+        titles = composed(pa.array([values[0].as_py() or "" for values in columns])).to_pylist()
+        titles[0] = re.sub(r"^[#%] +", "", titles[0])
+        if hints.pairs and len(titles) > 1 and titles[0] == titles[1]:  # as in LDBC's Person.id|Person.id
+            titles[:2] = f"{titles[0]}1", f"{titles[1]}2"
+        columns, numbers = [values[1:] for values in columns], numbers[1:]
+    elif len(hints.first_part or []) == len(columns):  # a file that was cut into parts has one header
+        titled, titles = True, hints.first_part
+    else:
+        titles = ["column1", *[""] * (len(columns) - 1)]
+    table = Table.build(file.name, titles, columns, lambda item: int(numbers[item]))
+    if not titled:
+        table.titles = []
+        table.notes.append(f"{file.name} has no header, so its columns are named column1, column2 and so on.")
+    return table
+
+
+def _check_single_header(file: File, columns: list[pa.ChunkedArray], numbers: Any) -> None:
     """Files joined end to end keep their headers, which would pass for data."""
     named = [values for values in columns if values[0].is_valid]
     rows = np.flatnonzero(flags(pc.equal(named[0], named[0][0])))[1:]
@@ -82,56 +113,39 @@ def _check_single_header(path: Path, columns: list[pa.ChunkedArray], numbers: An
         if len(rows):
             rows = rows[flags(pc.equal(values.take(rows), values[0]))]
     if len(rows) and len(named) > 1:
-        raise UserError(f"{path}, row {numbers[rows[0]]}: the header is repeated here. Remove the row.")
+        raise UserError(f"{file.name}, row {numbers[rows[0]]}: the header is repeated here. Remove the row.")
 
 
-def _open(path: Path) -> pa.NativeFile:
-    return pa.input_stream(str(path), compression=_COMPRESSIONS.get(path.suffix.lower()))
-
-
-def _open_text(path: Path, encoding: str, errors: str = "strict") -> io.TextIOWrapper:
-    return io.TextIOWrapper(_open(path), encoding=encoding, errors=errors, newline="")
-
-
-def _encoding_error(path: Path, encoding: str) -> UserError:
-    place = str(path)
-    try:
-        with _open_text(path, encoding, "replace") as text:
-            place += next((f", row {row}" for row, line in enumerate(text, 1) if "\ufffd" in line), "")
-    except UnicodeError:
-        pass
-    if encoding != "utf-8":
-        return UserError(
-            f"{place}: the text is not {encoding.upper()}. --data.source.encoding holds for every file, so save "
-            "them all in one encoding."
-        )
+def _encoding_error(file: File) -> UserError:
+    with file.open_text("replace") as text:
+        place = next((f", row {row}" for row, line in enumerate(text, 1) if "\ufffd" in line), "")
     return UserError(
-        f"{place}: the text is not UTF-8. Save it as UTF-8, or give its encoding, as in "
-        "--data.source.encoding cp1252 (Western Windows), utf-16 (Excel's Unicode text) or gb18030."
+        f"{file.name}{place}: the text is not {file.encoding.upper()}. Save all of it as UTF-8, or give its "
+        "encoding, as in --data.source.encoding cp1251 (Russian Windows) or gb18030."
     )
 
 
-def _parse(path: Path, encoding: str, layout: Layout) -> tuple[list[pa.ChunkedArray], Any]:
+def _parse(file: File, layout: Layout, missing: list[str]) -> tuple[list[pa.ChunkedArray], Any]:
     """Clean columns with the header as their first row, and the number in the file of each row."""
     width, skip = len(layout.rows[0]), layout.skip
     if layout.loose_quotes:
-        with _open_text(path, encoding) as text:
+        with file.open_text() as text:
             lines = (line.strip("\ufeff ").rstrip(" \r\n") + "\n" for line in islice(text, skip, None))
             tidy = io.StringIO("\n" * skip)
             tidy.seek(skip)
             csv.writer(tidy).writerows(csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True))
-        columns, dropped = _cells(path, io.BytesIO(tidy.getvalue().encode()), "utf-8", ",", layout, width)
+        tidied = File(file.name, pa.py_buffer(tidy.getvalue().encode()))
+        columns, dropped = _cells(tidied, ",", layout, width, missing)
+    elif layout.delimiter == SPACES:
+        columns, dropped = _cells(file, _WHOLE_LINES, layout, 1, missing)
     else:
-        spaced = layout.delimiter == SPACES
-        with _open(path) as stream:
-            delimiter = _WHOLE_LINES if spaced else layout.delimiter
-            columns, dropped = _cells(path, stream, encoding, delimiter, layout, 1 if spaced else width)
+        columns, dropped = _cells(file, layout.delimiter, layout, width, missing)
 
     numbers: Any = range(skip + 1, skip + 1 + len(columns[0]) + len(dropped))
     if dropped:
         numbers = np.delete(np.arange(numbers.start, numbers.stop), np.array(dropped) - numbers.start)
     if any(map(_has_line_break, columns)):
-        _check_quotes(path, encoding, layout)
+        _check_quotes(file, layout)
     for place, values in enumerate(columns):
         columns[place] = unguard(trimmed(values))
 
@@ -149,13 +163,13 @@ def _parse(path: Path, encoding: str, layout: Layout) -> tuple[list[pa.ChunkedAr
         widths = pc.list_value_length(words).to_numpy()
         if (widths != width).any():
             row = int((widths != width).argmax())
-            raise _ragged(path, numbers[row], widths[row], width, columns[0][row].as_py())
-        columns = [pc.list_element(words, place) for place in range(width)]
+            raise _Ragged(file, numbers[row], widths[row], width, columns[0][row].as_py())
+        columns = [blanked(pc.list_element(words, place), missing) for place in range(width)]
     return columns, numbers
 
 
 def _cells(
-    path: Path, stream: Any, encoding: str, delimiter: str, layout: Layout, width: int
+    file: File, delimiter: str, layout: Layout, width: int, missing: list[str]
 ) -> tuple[list[pa.ChunkedArray], list[int]]:
     """The raw columns, and the numbers of the rows left out as comments or white space."""
     dropped, ragged, skip = [], [], layout.skip
@@ -170,10 +184,10 @@ def _cells(
 
     names = [str(place) for place in range(width)]
     # Arrow passes plain UTF-8 through unchecked, and then cannot hand `misfit` a row that is not.
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    encoding = "utf-8-sig" if file.encoding == "utf-8" else file.encoding
     try:
         table = pyarrow.csv.read_csv(
-            stream,
+            file.open(),
             # Arrow numbers the rows only when it reads on one thread.
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=1 << 23, skip_rows=skip, column_names=names, encoding=encoding
@@ -184,11 +198,13 @@ def _cells(
                 ignore_empty_lines=False,
                 invalid_row_handler=misfit,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=missing, strings_can_be_null=True
+            ),
         )
     except pa.ArrowInvalid as error:
         if ragged:
-            raise _ragged(path, ragged[0].number, ragged[0].actual_columns, width, ragged[0].text) from error
+            raise _Ragged(file, ragged[0].number, ragged[0].actual_columns, width, ragged[0].text) from error
         raise
     return table.columns, dropped
 
@@ -198,23 +214,16 @@ def _has_line_break(values: pa.ChunkedArray) -> bool:
     return any((raw == ord("\n")).any() or (raw == ord("\r")).any() for raw in contents)
 
 
-def _check_quotes(path: Path, encoding: str, layout: Layout) -> None:
+def _check_quotes(file: File, layout: Layout) -> None:
     """Arrow lets a stray quote swallow the rows below it, where the standard library's parser objects."""
     last: deque[tuple[int, list[str]]] = deque([(layout.skip, [])], maxlen=1)
-    with _open_text(path, encoding) as text:
+    with file.open_text() as text:
         lines = (line.lstrip("\ufeff") for line in islice(text, layout.skip, None))
         rows = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
         try:
             last.extend(enumerate(rows, layout.skip + 1))
         except csv.Error as error:
             raise UserError(
-                f'{path}, row {last[0][0] + 1}: a quote (") opens here and does not close at the end of its '
+                f'{file.name}, row {last[0][0] + 1}: a quote (") opens here and does not close at the end of its '
                 f"cell ({error}). Remove it, or double it inside a quoted cell."
             ) from error
-
-
-def _ragged(path: Path, row: int, found: int, width: int, text: str) -> UserError:
-    return UserError(
-        f"{path}, row {row}: {found} cell(s) where the first row has {width}: {text[:60]!r}. Add or remove "
-        'cells, and put quotes (") around any that holds the separator.'
-    )

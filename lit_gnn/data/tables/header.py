@@ -2,68 +2,93 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lit_gnn.data.tables.cells import name_words
 from lit_gnn.data.tables.layout import heads_numbers, is_number, names_a_column
 
 _END_WORDS = (
     "source|target|src|dst|dest|destination|origin|from|to|id|node|vertex|user|item|name|head|tail|start|end|"
-    "parent|child|sender|receiver|recipient|follower|followee|followed|citing|cited|customer|product|left|right"
+    "parent|child|sender|receiver|recipient|follower|followee|followed|citing|cited|customer|product|left|right|"
+    "subject|predicate|relation|payer|payee"
 )
 
 
-def has_header(
-    rows: list[list[str]],
-    columns: list[pa.ChunkedArray],
-    names: Collection[str],
-    told: bool | None,
-    pairs: bool,
-    ids: list[pa.ChunkedArray],
-) -> bool | None:
-    """None if the file cannot tell.
+@dataclass
+class Hints:
+    """What the caller knows of a table before it is read. `read_table` describes each."""
 
-    `rows` are the first rows and `columns` the whole file. With `pairs`, the first two columns hold
-    ids, and `ids` are those known from elsewhere.
-    """
-    first = rows[0]
-    # In a list of edges between words, one end may well be "graph" or "source".
-    named = names_a_column(first[2 if pairs else 0 :], names) or all(cell.lower() in names for cell in first[:2])
-    # One option serves all tables, so "no header" spares a table that plainly has one.
-    if told or named and (told is None or not _recurs(first, columns, pairs)):
-        return True
+    header: bool | None
+    names: Collection[str]
+    pairs: bool
+    ids: list[pa.ChunkedArray]
+    role: str
+    missing: list[str]
+    first_part: list[str] | None = None  # the header of the table's first part; empty if it has none
+
+
+def has_header(rows: list[list[str]], columns: list[pa.ChunkedArray], hints: Hints) -> bool | None:
+    """None if the file cannot tell. `rows` are the first rows, and `columns` the whole file."""
+    first, pairs = rows[0], hints.pairs
     keys = first[: 2 if pairs else 1]
-    if ids and all(any(_holds(known, cell) for known in ids) for cell in keys):
+    # In a list of edges between words, one end may well be "graph" or "source".
+    named = names_a_column(first[2 if pairs else 0 :], hints.names)
+    named = named or all(cell.lower() in hints.names for cell in first[:2])
+    if hints.first_part is not None and not named:
+        return len(set(first) & set(hints.first_part)) > len(first) / 2
+    # One option serves all tables, so "no header" spares a table that plainly has one.
+    if hints.header or named and (hints.header is None or not (pairs and _ends_recur(first, columns))):
+        return True
+    if hints.ids and all(any(_holds(known, cell) for known in hints.ids) for cell in keys):
         return False
-    if told is False:
+    if hints.header is False:
         return not pairs and heads_numbers(rows)
     if not first[0] and len(first) > 1:
         return True
-    if any(map(is_number, keys)):
+    if any(map(is_number, keys)):  # pandas calls unnamed columns 0, 1, 2
         return not pairs and first == [str(place) for place in range(max(len(first), 3))]
-    if pairs and _recurs(first, columns, pairs):
+    return _heads_edges(rows, columns, hints.ids) if pairs else _heads_items(rows)
+
+
+def _heads_items(rows: list[list[str]]) -> bool:
+    if heads_numbers(rows):
+        return True
+    # A header may hold numbers, such as years, but no fraction, no name twice, and no value of its own column.
+    first, below = rows[0], [row for row in rows[1:] if len(row) == len(rows[0]) and row != rows[0]]
+    names = [cell for cell in first if cell]
+    numbers = [cell for cell in names if is_number(cell)]
+    counted = len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
+    recurs = not counted and any(cell and cell == row[place] for row in below for place, cell in enumerate(first))
+    like_data = len(set(numbers)) < len(numbers) or not all(map(str.isdecimal, numbers)) or recurs
+    return not like_data and not _like_the_rest(rows, 1)
+
+
+def _heads_edges(rows: list[list[str]], columns: list[pa.ChunkedArray], ids: list[pa.ChunkedArray]) -> bool | None:
+    first = rows[0]
+    if _ends_recur(first, columns):
         return False
     if heads_numbers(rows):
         return True
-    if not pairs:
-        return not _like_the_rest(rows, 1)
     if ids:
-        return not any(_holds(known, cell) for known in ids for cell in keys)
+        return not any(_holds(known, cell) for known in ids for cell in first)
     if any(map(is_number, first)) or _like_the_rest(rows, 2):
         return False
-    words = [re.findall("[A-Z]?[a-z]+|[A-Z]+", cell) for cell in keys]
-    if all(any(re.fullmatch(_END_WORDS, word.lower()) for word in cell) for cell in words):
+    if all(any(re.fullmatch(_END_WORDS, word) for word in name_words(cell)) for cell in first[:2]):
         return True
-    return True if len(rows) > 1 and _coded_below(rows, 2) else None
+    # Where nearly every value comes again, two that never do are names.
+    repeats = all(len(values) > 20 and 5 * len(values.unique()) < len(values) for values in columns[:2])
+    return True if repeats or len(rows) > 1 and _coded_below(rows, 2) else None
 
 
 def _holds(values: pa.ChunkedArray, cell: str) -> bool:
     return bool(pc.any(pc.equal(values.cast(pa.string()), cell)).as_py())
 
 
-def _recurs(first: list[str], columns: list[pa.ChunkedArray], pairs: bool) -> bool:
-    return pairs and any(_holds(values[1:], cell) for values in columns[:2] for cell in first[:2])
+def _ends_recur(first: list[str], columns: list[pa.ChunkedArray]) -> bool:
+    return any(_holds(values[1:], cell) for values in columns[:3] for cell in first[:2])
 
 
 def _coded_below(rows: list[list[str]], width: int) -> bool:

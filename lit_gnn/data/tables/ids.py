@@ -1,11 +1,13 @@
 """Ids: any text. Those that are plain integers are handled as integers, which is many times faster."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import as_text, composed, flags, is_text, matches, positions, reject
+from lit_gnn.data.tables.cells import as_text, composed, flags, is_text, matches, positions, reject, substitute
 from lit_gnn.errors import UserError
 
 
@@ -14,6 +16,8 @@ def id_text(column: Column) -> pa.ChunkedArray:
     text = as_text(column)
     if text.null_count:
         reject(column, flags(text.is_null()), "should be an id. Fill it in, or remove the row.")
+    if pa.types.is_decimal(column.values.type):
+        return substitute(text, r"\.0+$", "")
     saved_as_float = r"-?\d+\.0"
     if matches(text[:1], saved_as_float).all() and matches(text, saved_as_float).all():
         return pc.utf8_slice_codeunits(text, 0, -2)
@@ -28,6 +32,13 @@ def id_keys(column: Column) -> pa.ChunkedArray:
     if is_text(values) and not values.null_count and (keys := _narrow(values)).type == pa.int64():
         return keys
     return _narrow(id_text(column))
+
+
+def distinct_ids(column: Column) -> pa.ChunkedArray:
+    """Each id once, in the form of `id_keys`. Blanks are passed over."""
+    values = pa.chunked_array([column.values.unique()])
+    present = as_text(replace(column, values=values)).is_valid()
+    return pa.chunked_array([id_keys(replace(column, values=values.filter(present))).unique()])
 
 
 def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -10,6 +10,7 @@ SPACES = " "
 COMMENT = r"\s*([#%](\s|$)|##|%%|```)"  # "#python" may be an id
 _DELIMITERS = "\t;,|"  # rarest in running text first: that one wins a tie
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_COUNTS = re.compile(r"(p \w+ )?\d+([\s,;]+\d+){0,3}")  # as in `60 240`, or DIMACS's `p edge 60 240`
 _MAX_PREAMBLE = 30
 
 
@@ -18,9 +19,10 @@ class Layout:
     delimiter: str
     skip: int  # lines above the table
     rows: list[list[str]]  # the first rows of the table
-    title: str | None  # the first line above the table that is not a comment
+    title: str  # the first line above the table that is not a comment
     commented: bool  # the file opens with comments, so later lines that start with # are comments too
     loose_quotes: bool  # spaces stand between a delimiter and a quote, which Arrow does not allow
+    counts: list[int]  # a line of counts above the table, one of which must be its number of rows
 
 
 def is_number(cell: str) -> bool:
@@ -40,24 +42,38 @@ def heads_numbers(rows: list[list[str]]) -> bool:
     return False
 
 
-def find_layout(lines: list[str], names: Collection[str], min_width: int) -> Layout | None:
+def find_layout(
+    lines: list[str], names: Collection[str], min_width: int, delimiter: str | None = None
+) -> Layout | None:
     """None if there is no table. `names` are lower-case column names that mark a header."""
     commented = bool(lines) and lines[0].startswith(("#", "%", "```"))
     lines = [_uncomment(line, names) for line in lines]
     told = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE) if lines else None
     if told:
         lines[0] = "\n"
-    delimiter = told[1] if told else _delimiter(lines, names, min_width)
+    delimiter = told[1] if told else delimiter or _delimiter(lines, names, min_width)
     numbered = _split(lines, delimiter)
     if not numbered:
         return None
-    start = _start(numbered, names)
+    counts_at = _line_of_counts(lines, numbered)
+    start = _start(numbered, names) if counts_at is None else counts_at + 1
     skip = numbered[start][0]
-    title = lines[numbered[0][0]].strip().rstrip(delimiter) if start else None
+    title = lines[numbered[0][0] if counts_at is None else numbered[counts_at][0]].strip() if start else ""
+    counts = [] if counts_at is None else [int(number) for number in re.findall(r"\d+", title)]
     body = "".join(lines[skip:])
     padded = r'(^|\s)"' if delimiter == SPACES else re.escape(delimiter) + r' +"[^"]'
     rows = [row for _, row in numbered[start:]]
-    return Layout(delimiter, skip, rows, title, commented and skip > 0, bool(re.search(padded, body)))
+    loose = bool(re.search(padded, body))
+    return Layout(delimiter, skip, rows, title.rstrip(delimiter), commented and skip > 0, loose, counts)
+
+
+def _line_of_counts(lines: list[str], numbered: list[tuple[int, list[str]]]) -> int | None:
+    """The index of an opening row of whole numbers that is too short or too long to be one of the table's."""
+    index = next((place for place, (line, _) in enumerate(numbered) if not re.match(r"c\s", lines[line])), 0)
+    (line, row), below = numbered[index], [row for _, row in numbered[index + 1 :]]
+    if len(below) < 3 or not _COUNTS.fullmatch(lines[line].strip()):
+        return None
+    return index if len(row) != _usual_width(below)[0] or row[0] == "p" else None
 
 
 def _uncomment(line: str, names: Collection[str]) -> str:
@@ -76,13 +92,10 @@ def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 0
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                rows.append((line, cells))
-            line = reader.line_num
-    except csv.Error:  # a cell above the module's size limit: the rows so far must do
-        pass
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            rows.append((line, cells))
+        line = reader.line_num
     return rows
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import is_text, matches, reject
+from lit_gnn.data.tables.cells import is_text, matches, probe, reject
 from lit_gnn.data.tables.dates import DAY, looks_dated, read_dates
-from lit_gnn.data.tables.inference import probe
 from lit_gnn.data.tables.numbers import looks_numeric, read_numbers
 from lit_gnn.data.tables.special import TYPES
 

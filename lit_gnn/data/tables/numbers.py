@@ -12,6 +12,7 @@ from lit_gnn.data.tables.cells import (
     declare,
     flags,
     is_numeric,
+    is_text,
     matches,
     positions,
     reject,
@@ -37,9 +38,21 @@ def without_gaps(column: Column) -> pa.ChunkedArray:
     return pc.if_else(positions(pc.utf8_lower(text), _GAPS) >= 0, NULL_TEXT, text)
 
 
+def plain_numbers(values: pa.ChunkedArray) -> np.ndarray | None:
+    """float64 with NaN at nulls, if Arrow reads every value as it stands. This is the usual case, and the quick one."""
+    try:
+        values[:20].cast(pa.float64())  # Arrow goes on to the end of a column that fails
+        return values.cast(pa.float64()).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
 def looks_numeric(column: Column) -> bool:
     """Whether most values are numbers. The rest are then mistakes, which `read_numbers` reports."""
     if is_numeric(column.values):
+        return True
+    numbers = plain_numbers(column.values) if is_text(column.values) else None
+    if numbers is not None and np.isfinite(numbers).any() and not _may_be_padded(column.values, numbers):
         return True
     text = _bare(without_gaps(column).drop_null())
     if matches(text, r"0\d+").any() and matches(text, r"\d+").all():
@@ -47,6 +60,14 @@ def looks_numeric(column: Column) -> bool:
     if matches(text, r"\d+(,\d+){2,}").any() and not matches(text, "|".join(_PATTERNS.values())).all():
         return False  # lists such as 3,14,15
     return 2 * int(matches(text, "|".join(_PATTERNS.values())).sum()) > len(text)
+
+
+def _may_be_padded(text: pa.ChunkedArray, numbers: np.ndarray) -> bool:
+    """Whether some whole number takes more characters than its digits, as 007 does."""
+    known = numbers[np.isfinite(numbers)]
+    if known.min() < 0 or (known % 1).any():
+        return False
+    return pc.sum(pc.binary_length(text)).as_py() != (np.log10(np.maximum(known, 1)).astype(int) + 1).sum()
 
 
 def read_numbers(column: Column, usual: str | None = None) -> tuple[np.ndarray, str | None]:
@@ -57,12 +78,12 @@ def read_numbers(column: Column, usual: str | None = None) -> tuple[np.ndarray, 
     if is_numeric(column.values) or pa.types.is_boolean(column.values.type):
         return column.values.cast(pa.float64(), safe=False).to_numpy(), None
     mark = column.declared if column.declared in _PATTERNS else None
-    if COMMA not in (mark, usual):
-        try:
-            return column.values.cast(pa.float64()).to_numpy(), None
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
-    text = _bare(without_gaps(column))
+    if COMMA not in (mark, usual) and (numbers := plain_numbers(column.values)) is not None:
+        return numbers, None
+    text = without_gaps(column)
+    if COMMA not in (mark, usual) and (numbers := plain_numbers(text)) is not None:
+        return numbers, usual
+    text = _bare(text)
     present = flags(text.is_valid())
     wrong = {name: present & ~matches(text, pattern) for name, pattern in _PATTERNS.items()}
     if mark is None and wrong[POINT].sum() != wrong[COMMA].sum():
@@ -117,14 +138,14 @@ def looks_boolean(column: Column) -> bool:
     return len(pairs) == 1 or not {2, 3} <= pairs
 
 
-def read_booleans(column: Column) -> np.ndarray:
-    """float64: 0 for no, 1 for yes and NaN at gaps. Numbers pass as they are."""
-    if is_numeric(column.values) or pa.types.is_boolean(column.values.type):
-        return read_numbers(column)[0]
+def read_booleans(column: Column, usual: str | None = None) -> np.ndarray:
+    """float64: 0 for no, 1 for yes and NaN at gaps. Numbers pass as `read_numbers` reads them."""
+    if is_numeric(column.values) or plain_numbers(column.values) is not None:
+        return read_numbers(column, usual)[0]
     text = without_gaps(column)
     found, present = positions(pc.utf8_lower(text), _NO_YES), flags(text.is_valid())
     unknown = present & (found < 0)
     if unknown.any() and looks_numeric(column):
-        return read_numbers(column)[0]
+        return read_numbers(column, usual)[0]
     reject(column, unknown, f"is neither yes nor no. Correct it, or add {declare(column, 'category')}.")
     return np.where(present, found % 2, np.nan)

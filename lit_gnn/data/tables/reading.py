@@ -1,7 +1,10 @@
-"""The one way in for tables: text files, Parquet files and DataFrames."""
+"""The one way in for tables: files of every format, folders, archives and DataFrames."""
 
 import csv
+import lzma
 import os
+import tarfile
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -9,14 +12,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
+from python_calamine import CalamineError
 
 from lit_gnn.data.graph import Column
+from lit_gnn.data.tables import graph_files, parts, typed
+from lit_gnn.data.tables.conventions import obey_conventions
+from lit_gnn.data.tables.delimited import read_delimited
+from lit_gnn.data.tables.ends import named_ends
+from lit_gnn.data.tables.files import File
+from lit_gnn.data.tables.header import Hints
 from lit_gnn.data.tables.ids import find_ids, id_text
 from lit_gnn.data.tables.table import Table
-from lit_gnn.data.tables.typed import read_frame, read_parquet
 from lit_gnn.errors import UserError, suggest
 
-__all__ = ["TableLike", "find_ids", "read_ids", "read_table"]
+__all__ = ["TableLike", "files_of", "find_ids", "read_ids", "read_table"]
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -25,20 +34,18 @@ if TYPE_CHECKING:
 else:
     TableLike = str  # what the command line can give
 
-_HEADER_NAMES = {"id", "source", "target", "src", "dst", "graph", "split"}
-_OTHER_FORMATS = {
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".numbers",
-    ".json",
-    ".jsonl",
-    ".zip",
-    ".xz",
-    ".mtx",
-    ".graphml",
-    ".gml",
+MISSING = ("\\N",)  # as databases export a null
+_HEADER_NAMES = {"id", "source", "target", "src", "dst", "graph", "split", ":start_id", ":end_id"}
+_READERS = {
+    "Parquet": typed.read_parquet,
+    "Feather": typed.read_feather,
+    "Arrow stream": typed.read_feather,
+    "JSON": typed.read_json,
+    "Matrix Market": graph_files.read_matrix_market,
+    **dict.fromkeys(["GraphML", "GEXF", "GML", "Pajek"], graph_files.read_network),
 }
+_NEVER_TEXT = (".parquet", ".pq", ".feather", ".json", ".jsonl", ".ndjson", ".graphml", ".gexf", ".gml", ".xml")
+_DAMAGE = (OSError, EOFError, pa.ArrowException, csv.Error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
 def read_table(
@@ -50,40 +57,105 @@ def read_table(
     pairs: bool = False,
     ids: Iterable[pa.ChunkedArray] = (),
     title: str = "the DataFrame",
+    role: str | None = None,
+    missing: Sequence[str] = MISSING,
 ) -> Table:
     """Reads every column. Those of a text file are trimmed text, null where blank; others keep their type.
 
     Args:
-        table: A path or a DataFrame.
-        encoding: That of a text file, if not UTF-8.
+        table: A DataFrame, or the path of a file, of a folder of parts, or of a member such as `all.zip/edges.csv`.
+        encoding: That of a text file that is neither Unicode nor Windows-1252.
         header: Whether a text file has one, if known.
         names: Column names that are expected, which helps to find the header.
         pairs: Whether the rows are edges.
         ids: The ids that the rows may hold, which tells a first row of ids from a header.
         title: What messages call a DataFrame.
+        role: The table to pick among several sheets or files, by its name: edges with `pairs`, else nodes.
+        missing: The cells of a text file that stand for a blank.
     """
     if not isinstance(table, str | os.PathLike):
         if not hasattr(table, "iloc"):
             raise UserError(f"A table is a path or a pandas DataFrame, not a {type(table).__name__}.")
-        return read_frame(table, title)
-    path = Path(table).expanduser()
-    suffix = path.suffix.lower()
-    if not path.exists():
-        near = [one.name for one in path.parent.glob("*") if one.suffix.lower() == suffix]
-        raise UserError(f"{path} does not exist. {suggest(path.name, near) if near else 'Check the path.'}")
-    if suffix in _OTHER_FORMATS:
-        raise UserError(f"{path}: {suffix} files cannot be read. Save the table as CSV, TSV or Parquet.")
+        frame = typed.read_frame(table, title)
+        return obey_conventions(frame) if pairs else frame
+    expected = _HEADER_NAMES | {name.lower() for name in names}
+    hints = Hints(header, expected, pairs, list(ids), role or ("edges" if pairs else "nodes"), list(missing))
+    path, inside = _find(table)
     try:
-        if suffix in (".parquet", ".pq"):
-            return read_parquet(path)
         if path.is_dir():
-            raise UserError(f"{path} is a folder. Name a CSV, TSV or Parquet file.")
-        from lit_gnn.data.tables.delimited import read_delimited
+            return _read_parts(str(path), parts.folder_members(path), "", encoding, hints)
+        return _read_file(File(str(path), str(path), encoding), inside, hints)
+    except (*_DAMAGE, CalamineError, UnicodeError) as error:
+        cause = str(error).rstrip(".")
+        raise UserError(f"{path} cannot be read: {cause}. Check that it is whole, or export it again.") from error
 
-        expected = _HEADER_NAMES | {name.lower() for name in names}
-        return read_delimited(path, encoding, header, expected, pairs, list(ids))
-    except (OSError, pa.ArrowInvalid, csv.Error) as error:
-        raise UserError(f"{path} cannot be read: {error} Check that the file is whole, or export it again.") from error
+
+def files_of(table: TableLike | None) -> list[Path]:
+    """The files on disk that hold a table."""
+    if not isinstance(table, str | os.PathLike):
+        return []
+    path = Path(table).expanduser()
+    if path.is_dir():
+        return [path / name for name in parts.folder_members(path)]
+    return [next(filter(Path.is_file, path.parents), path)]
+
+
+def _find(table: str | os.PathLike) -> tuple[Path, str]:
+    """The file or folder, and the rest of the path if it leads into an archive or a workbook."""
+    path = Path(table).expanduser()
+    if path.exists():
+        return path, ""
+    if outer := next(filter(Path.is_file, path.parents), None):
+        return outer, path.relative_to(outer).as_posix()
+    near = [one.name for one in path.parent.glob("*") if one.suffix.lower() == path.suffix.lower()]
+    raise UserError(f"{path} does not exist. {suggest(path.name, near) if near else 'Check the path.'}")
+
+
+def _read_file(file: File, inside: str, hints: Hints) -> Table:
+    file = file.unpacked()
+    members = parts.archive_members(file) if file.format in ("zip", "tar") else None
+    if file.format == "Excel" or members and members.keys() & {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}:
+        table = _read_sheet(file, inside, hints)
+    elif members is not None:
+        return _read_parts(file.name, members, inside, file.given_encoding, hints)
+    elif inside:
+        raise UserError(f"{file.name}/{inside} does not exist: {file.name} is neither a folder nor an archive.")
+    elif file.format in _READERS:
+        table = _READERS[file.format](file)
+    elif file.format != "text":
+        raise UserError(f"{file.name} is in the {file.format} format, which is not read. Save it as CSV or Parquet.")
+    elif file.name.lower().endswith(_NEVER_TEXT):
+        raise UserError(f"{file.name} is not in the format that its name says. Export it again, or rename it.")
+    else:
+        table = read_delimited(file, hints)
+    return obey_conventions(table) if hints.pairs else table.nodes or table
+
+
+def _read_sheet(file: File, sheet: str, hints: Hints) -> Table:
+    sheets = typed.sheet_names(file)
+    if not sheets:
+        raise UserError(f"{file.name} is empty. Export the table again.")
+    if sheet and sheet not in sheets:
+        raise UserError(f"{file.name} has no sheet '{sheet}'. {suggest(sheet, sheets)}")
+    chosen = [sheet] if sheet else parts.named_for(hints.role, sheets)
+    if len(chosen) > 1:
+        raise UserError(f"{file.name} has the sheets {', '.join(chosen)}. Name one, as in '{file.name}/{chosen[0]}'.")
+    name = f"{file.name}/{chosen[0]}" if len(sheets) > 1 else file.name
+    return read_delimited(File(name, typed.sheet_as_text(file, chosen[0])), hints, delimiter=",")
+
+
+def _read_parts(place: str, members: parts.Members, inside: str, encoding: str | None, hints: Hints) -> Table:
+    chosen, left_out = parts.choose_parts(place, list(members), inside, hints.role)
+    tables: list[Table] = []
+    for name, stage in chosen.items():
+        table = _read_file(File(f"{place}/{name}", members[name](), encoding), "", hints)
+        if not tables:  # a short part may not show by itself whether it has a header
+            hints = replace(hints, first_part=table.titles if table.titled else [])
+        tables.append(parts.with_path_columns(table, name, stage))
+    whole = parts.join_parts(place, tables)
+    if left_out:
+        whole.notes.append(f"{place}: left out {', '.join(left_out[:5])}, as the other files' names give the split.")
+    return whole
 
 
 def read_ids(
@@ -102,5 +174,5 @@ def read_ids(
     if not found.count:
         raise UserError(f"{found.name} has no rows. It needs the column(s) {', '.join(names)}.")
     columns = next(filter(None, map(found.find_all, [names, *trained])), [])
-    columns = columns or (found.named_ends() if len(names) == 2 else []) or found.leading(len(names))
+    columns = columns or (named_ends(found) if len(names) == 2 else []) or found.leading(len(names))
     return [replace(column, values=id_text(column)) for column in columns]

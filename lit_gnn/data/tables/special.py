@@ -11,7 +11,7 @@ from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
 
 # What a user may declare, and the type that results.
-TYPES = {name: name for name in ("number", "boolean", "category", "date", "tokens", "text")} | {
+TYPES = {name: name for name in ("number", "boolean", "category", "date", "tokens", "text", "vector")} | {
     POINT: "number",
     COMMA: "number",
     DAY_FIRST: "date",

@@ -9,7 +9,6 @@ from lit_gnn.data.graph import Column
 from lit_gnn.errors import UserError
 
 INDEX = "(index)"  # the unnamed first column that pandas and R save
-END_NAMES = [("source", "target"), ("src", "dst"), ("from", "to"), ("source_id", "target_id"), ("sender", "receiver")]
 
 
 @dataclass
@@ -17,9 +16,17 @@ class Table:
     name: str  # the file, for messages
     count: int
     columns: dict[str, Column]
+    locate: Callable[[int], str]  # a row's place, for messages
+    titles: list[str]  # the columns' names as the file has them; empty with no header
     delimiter: str | None = None
+    comments: str = ""  # the lines above the table
     notes: list[str] = field(default_factory=list)
-    id_names: list[str] = field(default_factory=list)  # the columns that held its ids in training
+    id_names: list[str] = field(default_factory=list)  # the columns of ids, as the file or a checkpoint says
+    # What a file of edges says of its graph; None where it is silent.
+    nodes: "Table | None" = None
+    directed: bool | None = None
+    bipartite: bool | None = None
+    unclear_direction: str | None = None  # why the user has to say
 
     @classmethod
     def build(
@@ -39,7 +46,11 @@ class Table:
             if title in columns:
                 raise UserError(f"{name} has two columns named '{title}'. Rename or remove one.")
             columns[title] = Column(title, cells, locate)
-        return cls(name, len(values[0]) if values else 0, columns)
+        return cls(name, len(values[0]) if values else 0, columns, locate, names)
+
+    @property
+    def titled(self) -> bool:
+        return bool(self.titles)
 
     def find(self, *names: str | None) -> Column | None:
         """The column of the first of these names that the table has."""
@@ -49,10 +60,6 @@ class Table:
         """All of these columns, or none."""
         found = [column for name in names if (column := self.find(name))]
         return found if len(found) == len(names) else []
-
-    def named_ends(self) -> list[Column]:
-        """The two ends of an edge if both have a known name. A lone `target` may well be a label."""
-        return next(filter(None, map(self.find_all, [self.id_names, *END_NAMES])), [])
 
     def leading(self, count: int) -> list[Column]:
         """The first columns, passing over a saved index if the table can spare it."""

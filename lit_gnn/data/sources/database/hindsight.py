@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lit_gnn.data.columns.inference import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children
 from lit_gnn.data.sources.database.times import holds_moments
 from lit_gnn.data.tables.cells import subset
-from lit_gnn.data.tables.inference import infer_type
 from lit_gnn.data.tables.moments import clock_kind, read_moments
 from lit_gnn.data.tables.numbers import read_numbers
 from lit_gnn.errors import UserError

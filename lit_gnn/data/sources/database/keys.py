@@ -9,10 +9,9 @@ from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database import names
 from lit_gnn.data.sources.database.matching import BLANK, find_rows, is_unique, joined
 from lit_gnn.data.sources.database.schema import Link, TableSchema
-from lit_gnn.data.tables.cells import as_text, is_list, is_text, matches, subset
+from lit_gnn.data.tables.cells import as_text, is_list, is_text, matches, probe, subset
 from lit_gnn.data.tables.dates import looks_dated
 from lit_gnn.data.tables.ids import id_keys
-from lit_gnn.data.tables.inference import probe
 from lit_gnn.data.tables.table import Table
 
 # The share of a column's values that a key must hold, where the names agree and where they do not.

@@ -16,7 +16,7 @@ from lit_gnn.data.sources.database.sql import connect, quoted
 from lit_gnn.data.tables.cells import NULL_TEXT, is_text, trimmed
 from lit_gnn.data.tables.reading import read_table
 from lit_gnn.data.tables.table import INDEX, Table
-from lit_gnn.data.tables.typed import _table as from_arrow
+from lit_gnn.data.tables.typed import from_arrow
 from lit_gnn.errors import UserError
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".parquet", ".pq"}

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from lit_gnn.data.columns.inference import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database import names
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children
 from lit_gnn.data.sources.database.matching import BLANK
-from lit_gnn.data.tables.inference import infer_type, probe
+from lit_gnn.data.tables.cells import probe
 from lit_gnn.data.tables.moments import clock_kind, read_moments
 from lit_gnn.errors import UserError
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from lit_gnn.data.columns.inference import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables
 from lit_gnn.data.sources.database.sql import connect, quoted, select
 from lit_gnn.data.tables.cells import is_text
 from lit_gnn.data.tables.dates import DAY, read_dates
 from lit_gnn.data.tables.ids import id_keys
-from lit_gnn.data.tables.inference import infer_type
 from lit_gnn.data.tables.moments import show_moment
 from lit_gnn.data.tables.numbers import read_booleans, read_numbers
 from lit_gnn.data.tables.table import Table
-from lit_gnn.data.tables.typed import _table as from_arrow
+from lit_gnn.data.tables.typed import from_arrow
 from lit_gnn.errors import UserError
 
 MIN_WINDOWS = 3  # one each to train, validate and test

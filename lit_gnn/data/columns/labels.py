@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from lit_gnn.data.columns.inference import infer_type
+from lit_gnn.data.columns.tokens import Tokens, any_separator, tally
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import (
     as_text,
@@ -16,12 +18,15 @@ from lit_gnn.data.tables.cells import (
     declare,
     flags,
     is_list,
+    is_text,
     loose_positions,
     matches,
+    name_words,
     positions,
+    probe,
     reject,
+    subset,
 )
-from lit_gnn.data.tables.inference import infer_type, named_like, probe
 from lit_gnn.data.tables.numbers import (
     looks_boolean,
     looks_numeric,
@@ -30,24 +35,25 @@ from lit_gnn.data.tables.numbers import (
     without_gaps,
 )
 from lit_gnn.data.tables.table import find_column
-from lit_gnn.data.tables.tokens import any_separator, count_members, select_tokens
 from lit_gnn.errors import UserError, suggest
 
 OBJECTIVES = ("binary", "multiclass", "multilabel", "regression")
 BLANK, UNKNOWN = -1, -2
 _EXPORTED_GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")  # as R, pandas and databases write them
+_UNLABELLED = ("unknown", "unlabeled", "unlabelled")
 _CLASS_NAMES = "class|label|category|type|kind|group|cluster|community|topic|code|id"
 _AMOUNT_NAMES = "rating|score|stars?|count|age|price|amount|weight|years?|days|size|quantity|total|degree"
 
 
 def read_labels(
-    columns: list[Column], objective: str | None, classes: list[str] | None = None
+    columns: list[Column], objective: str | None, classes: list[str] | None = None, notes: list[str] | None = None
 ) -> tuple[str, list[str], Tensor]:
     """The objective (inferred if None), the class names and the labels.
 
     Labels are int64 [n] for classes, with BLANK, and UNKNOWN for one outside the given `classes`;
     float32 [n, k] for multilabel and float64 [n] for regression, with NaN where missing. With `classes`,
-    the model exists already, so a column that could not train one is no error.
+    the model exists already, so a column that could not train one is no error. `notes` gains what the
+    user should know.
     """
     if objective is not None and objective not in OBJECTIVES:
         raise UserError(f"'{objective}' is not an objective. {suggest(objective, OBJECTIVES)}")
@@ -56,6 +62,14 @@ def read_labels(
         if objective not in (None, "multilabel"):
             raise UserError(f"The {objective} objective takes one target column, not {len(columns)}. Name one.")
         return "multilabel", *_from_flags(columns, classes)
+    if (marked := _unlabelled_marks(column, objective, classes)).any():
+        if notes is not None:
+            mark = column.values[int(marked.argmax())]
+            notes.append(
+                f"The target '{column.name}' is '{mark}' in {marked.sum():,} rows, which count as unlabelled. If "
+                f"that is a class, add {declare(column, 'category')}."
+            )
+        column = replace(column, values=pc.if_else(marked, None, column.values))
     if fresh and column.values.null_count == len(column.values):
         raise _no_labels(column)
     kind = infer_type(column)
@@ -64,6 +78,8 @@ def read_labels(
     if objective == "multilabel" or objective is None and kind == "tokens":
         as_flag = kind in ("boolean", "number") and _is_flag(column) if fresh else classes == [column.name]
         return "multilabel", *(_from_flags(columns, classes) if as_flag else _from_lists(column, classes))
+    if kind == "vector":
+        raise UserError(f"{_place(column)} holds vectors. Give each number that is to be predicted a column.")
     if objective is None and kind == "date":
         raise UserError(f"{_place(column)} holds dates, which cannot be a target. Turn them into a number of days.")
     if objective == "regression" or objective is None and kind == "number" and _is_amount(column):
@@ -75,6 +91,34 @@ def read_labels(
             "needs two. Use --model.objective multiclass."
         )
     return objective or ("binary" if len(names) == 2 else "multiclass"), names, y
+
+
+def _unlabelled_marks(column: Column, objective: str | None, classes: list[str] | None) -> np.ndarray:
+    """The rows that say `unknown`, or -1 beside codes counted from 0 or 1. A declared or known class stays one."""
+    marked = np.zeros(len(column.values), bool)
+    if is_list(column.values) or column.declared == "category":
+        return marked
+    known = [name.casefold() for name in classes or []]
+    if is_text(column.values):
+        text = pc.utf8_lower(column.values)
+        marked = positions(text, [word for word in _UNLABELLED if word not in known]) >= 0
+        if marked.any() and classes is None and len(text.filter(~marked).drop_null().unique()) < 2:
+            marked[:] = False  # known and unknown are two classes
+    rest = replace(column, values=pc.if_else(marked, None, column.values))
+    if objective in ("regression", "multilabel") or "-1" in known or column.declared or infer_type(rest) != "number":
+        return marked
+    numbers = read_numbers(rest)[0]
+    codes = np.unique(numbers[~np.isnan(numbers) & (numbers != -1)])
+    counted = len(codes) > 1 and not (codes % 1).any() and codes[0] in (0, 1) and 2 <= codes[-1] < 1.1 * len(codes) + 1
+    if classes or (numbers == -1).any() and counted and not _is_amount(subset(rest, np.flatnonzero(numbers >= 0))):
+        return marked | (numbers == -1)
+    return marked
+
+
+def _named_like(column: Column, words: str) -> bool:
+    """Whether the last word of the name, as in user_id or userId, is one of `words`."""
+    parts = [word for word in name_words(column.name) if not word.isdecimal()]
+    return bool(parts) and re.fullmatch(words, parts[-1]) is not None
 
 
 def _place(column: Column) -> str:
@@ -101,9 +145,9 @@ def _is_amount(column: Column) -> bool:
         return True
     if len(distinct) <= 2:
         return False
-    if (distinct % 1 != 0).any() or named_like(column, _AMOUNT_NAMES) or len(distinct) == len(known):
+    if (distinct % 1 != 0).any() or _named_like(column, _AMOUNT_NAMES) or len(distinct) == len(known):
         return True
-    if named_like(column, _CLASS_NAMES) and 2 * len(distinct) <= len(known):
+    if _named_like(column, _CLASS_NAMES) and 2 * len(distinct) <= len(known):
         return len(distinct) > 1000
     if distinct[0] < 0:
         return distinct.tolist() != [-1, 0, 1]
@@ -231,12 +275,13 @@ def _from_lists(column: Column, classes: list[str] | None) -> tuple[list[str], T
     if classes is None and not is_list(few.values) and looks_numeric(few) and _is_amount(column):
         raise UserError(f"{_place(column)} holds amounts, not lists of labels. Use --model.objective regression.")
     separator = any_separator(few)
-    counts, tokens = count_members(column, "|" if separator == " " and not column.declared else separator)
+    counts, tokens = Tokens.count(column, "|" if separator == " " and not column.declared else separator)
     present = flags((column.values if is_list(column.values) else as_text(column)).is_valid())
     names = _sorted(tokens.to_pylist()) if classes is None else classes
     if classes is None and len(names) > max(0.9 * counts.nnz, 20):
         raise UserError(f"{_place(column)} has hardly any label in two rows. Choose another --data.target.")
-    y = (select_tokens(counts, loose_positions(tokens, names), len(names)).toarray() > 0).astype(np.float32)
+    listed = counts.tocoo()
+    y = tally(listed.row, loose_positions(tokens, names)[listed.col], (len(present), len(names))).toarray().clip(max=1)
     y[~present] = np.nan
     if classes is None:
         _check_varied(column, y)

@@ -1,0 +1,49 @@
+"""Categories, one-hot. A blank or one that training never saw is all zeros."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from lit_gnn.data.columns.base import Matrix, Useless
+from lit_gnn.data.columns.vocabulary import Vocabulary, most_common
+from lit_gnn.data.graph import Column
+from lit_gnn.data.tables.cells import as_text, composed, is_list, substitute
+
+MAX_CATEGORIES = 1000
+
+
+@dataclass
+class Category(Vocabulary):
+    type = "category"
+    joint = " = "
+
+    @classmethod
+    def fit(cls, column: Column, whole: Column) -> "Category":
+        text = _text(column)
+        counted = pc.value_counts(text.drop_null())
+        names, counts = counted.field("values"), counted.field("counts").to_numpy()
+        if not len(names):
+            raise Useless("it is empty")
+        if len(names) == 1 and not text.null_count:
+            raise Useless("it is constant")
+        if not column.declared and len(names) > max(0.9 * counts.sum(), 3):
+            raise Useless("it looks like an identifier: nearly every value is different")
+        kept = most_common(names, counts, MAX_CATEGORIES, 2 if len(names) > 100 and not column.declared else 1)
+        return cls(column.name, float(counts[kept].sum() / len(text)), names.take(kept).to_pylist())
+
+    def transform(self, column: Column) -> Matrix:
+        places = self.places(_text(column))
+        known = places >= 0
+        starts = np.concatenate([[0], known.cumsum()]).astype(np.int32)
+        return sp.csr_array((np.ones(starts[-1], np.float32), places[known], starts), (len(places), self.width))
+
+
+def _text(column: Column) -> pa.ChunkedArray:
+    if is_list(column.values):
+        return pc.binary_join(column.values.cast(pa.list_(pa.string())), "|")
+    text = composed(as_text(column))
+    # A column of codes that gains a gap is saved by pandas as 1.0, 2.0.
+    return substitute(text, r"^(-?\d+)\.0$", r"\1") if pc.any(pc.ends_with(text, ".0")).as_py() else text
