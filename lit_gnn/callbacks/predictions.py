@@ -34,6 +34,12 @@ def prediction_columns(objective: Objective, out: Tensor) -> dict[str, Any]:
     return columns
 
 
+def _blanked(columns: dict[str, Any], rows: Tensor | None) -> dict[str, Any]:
+    return (
+        columns if rows is None else {name: pc.if_else(rows.numpy(), None, values) for name, values in columns.items()}
+    )
+
+
 class Predictions(pl.Callback):
     """Hands `write` one table after another, in the items' order, on the first rank only."""
 
@@ -80,4 +86,5 @@ class Predictions(pl.Callback):
             ids = names.pop("id" if "id" in names else "graph")
             vectors = found["embeddings"].t().contiguous().numpy()
             return {"id": ids} | {f"z{number}": column for number, column in enumerate(vectors)} | names
-        return problem.name_predicted(found["items"]) | prediction_columns(model.objective, found["outputs"])
+        columns = prediction_columns(model.objective, found["outputs"])
+        return problem.name_predicted(found["items"]) | _blanked(columns, problem.unreadable(found["items"]))

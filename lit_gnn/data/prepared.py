@@ -7,9 +7,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lit_gnn.attributes import Attributes
 from lit_gnn.data.edges import Edges, edge_codes
 from lit_gnn.data.encoding import TableEncoder
-from lit_gnn.data.graph import SIDES, Graph, Relation
+from lit_gnn.data.graph import SIDES, Compounds, Graph, Pairs, Relation
 from lit_gnn.data.keys import Texts, node_keys, text_keys
 from lit_gnn.data.preprocessor import NodeEncoder, Preprocessor
 from lit_gnn.data.problems.splits import Parts
@@ -33,6 +34,10 @@ class Layout:
     graph_ids: Texts | None
     graph_index: Tensor | None
     side: Tensor | None
+    folds: int = 0
+    pairs: Pairs | None = None
+    silent: Tensor | None = None
+    compounds: Compounds | None = None
 
     @staticmethod
     def of(graph: Graph, edges: Edges) -> "Layout":
@@ -50,6 +55,10 @@ class Layout:
             None if graph.graph_ids is None else Texts.of(graph.graph_ids),
             graph.graph_index,
             graph.side,
+            graph.folds,
+            graph.pairs,
+            graph.silent,
+            graph.compounds,
         )
 
     @property
@@ -135,7 +144,8 @@ class Prepared:
     edge_of_entry: Tensor | None  # see `adjacency`
     learnt: dict[str, Any]  # what one kind of problem learns besides, as plain data for the checkpoint
     notes: list[str] = field(default_factory=list)
+    attributes: Attributes = Attributes()
 
 
 STORED_CLASSES = [Prepared, Layout, Edges, Relation, Texts, Parts, Target, Pattern, Sparse, Joined]
-STORED_CLASSES += [Preprocessor, NodeEncoder, TableEncoder]
+STORED_CLASSES += [Attributes, Compounds, Pairs, Preprocessor, NodeEncoder, TableEncoder]

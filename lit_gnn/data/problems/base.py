@@ -23,7 +23,7 @@ from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
-from lit_gnn.data.problems import preparing, record, splits, state, targets, views
+from lit_gnn.data.problems import given, preparing, record, splits, state, targets, views
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts, Split
 from lit_gnn.data.problems.views import Masks, Named, WholeGraph
@@ -85,6 +85,10 @@ class Problem(ABC):
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         """The columns that identify these items in the user's terms."""
 
+    def arrange(self, graph: Graph) -> Graph:
+        """The source's graph as this kind of problem reads it. The source's own stays as it is."""
+        return graph
+
     def keeps_every_row(self, split_kind: str) -> bool:
         """Whether the edge rows of one pair stay apart."""
         return split_kind == "time"
@@ -112,6 +116,8 @@ class Problem(ABC):
         """The target, its labels, and the items without it."""
         known = None if self.restored is None else Target(**self.restored["target"])
         objective = self.request.objective
+        if graph.unfit_labels and items.y is None and not self.target_names and self.level != "edges":
+            raise UserError(graph.unfit_labels)
         target, y, rest = targets.take_labels(
             items, graph.roles, self.target_names, objective, known, count, graph.notes
         )
@@ -132,7 +138,7 @@ class Problem(ABC):
         start = time.perf_counter()
         if self.restored is not None:
             self.source.id_columns = self.restored["preprocessor"]["id_columns"]
-        graph = self.source.graph
+        graph = self.arrange(given.with_fold(self.source.graph, self.split))
         self.read_seconds += time.perf_counter() - start
         return graph
 
@@ -340,6 +346,10 @@ class Problem(ABC):
 
     def name_predicted(self, items: Tensor) -> dict[str, pa.Array]:
         return self.name_items(items)
+
+    def unreadable(self, items: Tensor) -> Tensor | None:
+        """A mask of the predicted items that the source could not read. Their rows stay blank."""
+        return None
 
     def counts(self) -> dict[str, int]:
         return {stage: len(self.prepared.parts.items(stage)) for stage in STAGES}

@@ -14,7 +14,7 @@ from lit_gnn.data.keys import find
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import splits, targets
+from lit_gnn.data.problems import given, splits, targets
 from lit_gnn.data.problems.base import Job
 from lit_gnn.data.problems.biases import fit_biases
 from lit_gnn.data.problems.pairs import PairProblem
@@ -35,6 +35,9 @@ class EdgeProblem(PairProblem):
         super().__post_init__()
         self._asked_x: Tensor | None = None  # the columns of `asked_pairs`
 
+    def arrange(self, graph: Graph) -> Graph:
+        return given.for_edge_labels(super().arrange(graph))
+
     def keeps_every_row(self, split_kind: str) -> bool:
         return True
 
@@ -54,7 +57,8 @@ class EdgeProblem(PairProblem):
         if stage != "predict":
             return super().edges_seen(layout, query, parts, stage)
         seen = (parts.part == TRAIN) | splits.edges_seen(parts, "test")
-        return seen if parts.fresh is None else seen | parts.fresh
+        seen = seen if parts.fresh is None else seen | parts.fresh
+        return seen if layout.silent is None else seen & ~layout.silent
 
     def masks(self, stage: str) -> Masks:
         masks = super().masks(stage)

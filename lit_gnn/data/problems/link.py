@@ -14,11 +14,11 @@ from torch import Tensor
 from lit_gnn.data import encoding
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
-from lit_gnn.data.keys import find, order_of
+from lit_gnn.data.keys import find, mix, order_of
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import paths, record, splits
+from lit_gnn.data.problems import given, paths, record, splits
 from lit_gnn.data.problems.base import Job
 from lit_gnn.data.problems.negatives import NegativeSampler
 from lit_gnn.data.problems.pairs import PairProblem
@@ -46,6 +46,15 @@ class LinkProblem(PairProblem):
         super().__post_init__()
         self._asked: tuple[Tensor, Search] | None = None
 
+    def arrange(self, graph: Graph) -> Graph:
+        graph, stored = super().arrange(graph), self.restored and self.restored["preprocessor"]["edges"]["columns"]
+        reads_label = any(column["name"].casefold() == given.LABEL for column in stored or [])
+        return graph if reads_label else given.for_links(graph)
+
+    def keeps_every_row(self, split_kind: str) -> bool:
+        pairs = self.graph.pairs
+        return super().keeps_every_row(split_kind) or (split_kind == "public" and bool(pairs and pairs.official))
+
     def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
         edges = layout.edges
         scorable = edges.index[0] != edges.index[1]
@@ -54,6 +63,9 @@ class LinkProblem(PairProblem):
         own = self.held_out_negatives * (self.negatives == "shared")
         target = Target("binary", "edge", ["no edge", "edge"], [0.5, 0.5], own_negatives=own)
         keys = self._keys(layout.node_keys[edges.index], edges.time, layout, split_kind)
+        if graph.pairs and graph.pairs.official and edges.split is not None and split_kind == "public":
+            # A benchmark may hold out a pair that training has too, so the part tells the two rows apart.
+            keys, target.own_negatives = mix(keys, edges.split.long()), graph.pairs.own_negatives
         y = torch.ones(1, dtype=torch.int64).expand(len(keys))
         self._check_edges(layout, y, split_kind)
         return Subject(edges.index, keys, y, target, scorable, edges.split, edges.time)
@@ -62,9 +74,9 @@ class LinkProblem(PairProblem):
         if split_kind in ("time", "inductive") or subject.labelled.all():
             return super().assign(subject, layout, split_kind)
         real = subject.labelled  # self-loops take no share of a held-out part
-        given = None if subject.given is None else subject.given[real]
+        own = None if subject.given is None else subject.given[real]
         some = super().assign(
-            replace(subject, keys=subject.keys[real], labelled=real[real], given=given, time=None), layout, split_kind
+            replace(subject, keys=subject.keys[real], labelled=real[real], given=own, time=None), layout, split_kind
         )
         part = torch.full(real.shape, TRAIN, dtype=torch.int8).masked_scatter_(real, some.part)
         return Parts(split_kind, part, torch.zeros_like(real).masked_scatter_(real, some.scored))
@@ -77,7 +89,8 @@ class LinkProblem(PairProblem):
         seen = self.edges_seen(data.layout, data.query, data.parts, "train")
         degree = torch.bincount(data.layout.edges.index[:, seen].flatten())
         rarity = encoding.rarity(data.x, self.nodes_seen(data.layout, data.query, data.parts, "train"))
-        learnt: dict[str, Any] = {"walk_width": paths.walk_width(degree), "rarity": rarity, "negatives": None}
+        learnt: dict[str, Any] = {"walk_width": paths.walk_width(degree), "rarity": rarity}
+        learnt["negatives"] = given.negatives_by_stage(data.layout, data.parts, self.split_seed)
         if self.split.obeys_run:
             table, ends = self._read_split_file(data.layout)
             if "label" in table.column_names:
@@ -123,25 +136,40 @@ class LinkProblem(PairProblem):
 
     def supervise(self, rows: Tensor, rng: np.random.Generator) -> Examples:
         positives = self.prepared.layout.edges.index.index_select(1, rows)
-        examples = self._labelled(
-            positives, self._draw(self._training_sampler, positives, self.train_negatives, rng, False)
-        )
+        negatives = self._draw(self._training_sampler, positives, self.train_negatives, rng, False)
+        if (own := self._given_training_negatives).numel():  # drawn ones stay too, as predict ranks all pairs
+            negatives[:, ::2] = own[:, rng.integers(own.size(1), size=negatives[:, ::2].size(1))]
+        examples = self._labelled(positives, negatives)
         examples.weight = torch.full((len(examples),), 0.5 / (len(rows) * self.train_negatives))
         examples.weight[: len(rows)] = 0.5 / len(rows)
         return examples
 
+    def _given_negatives(self, stage: str) -> Tensor:
+        """Those that the data or a split file gives, between nodes that the stage sees."""
+        data, layout = self.prepared, self.prepared.layout
+        if (keys := data.learnt["negatives"]) is None or not keys[stage].numel():
+            return layout.edges.index[:, :0]
+        negatives = find(keys[stage].flatten(), layout.node_keys).view(2, -1)
+        nodes = self.nodes_seen(layout, data.query, data.parts, stage)
+        negatives = negatives[:, ((negatives >= 0) & (True if nodes is None else nodes[negatives])).all(0)]
+        known = layout.codes()[splits.edges_known(data.parts, stage)]
+        return negatives[:, ~torch.isin(layout.codes(negatives), known)]
+
+    @cached_property
+    def _given_training_negatives(self) -> Tensor:
+        return self._given_negatives("train")
+
     def held_out(self, stage: str) -> Examples:
         data, layout = self.prepared, self.prepared.layout
+        if official := given.official_pairs(layout, data.parts, stage):
+            return self._labelled(*official)
         rows = data.parts.items(stage)
         positives = layout.edges.index[:, rows[order_of(data.keys[rows])]]
         if not layout.ordered:  # so that the rows' order changes nothing
             first, second = layout.node_keys[positives]
             positives = torch.where(first > second, positives.flip(0), positives)
-        if (given := data.learnt["negatives"]) is not None and given[stage].numel():
-            negatives = find(given[stage].flatten(), layout.node_keys).view(2, -1)
-            nodes = self.nodes_seen(layout, data.query, data.parts, stage)
-            negatives = negatives[:, ((negatives >= 0) & (True if nodes is None else nodes[negatives])).all(0)]
-            return self._labelled(positives, negatives[:, ~torch.isin(layout.codes(negatives), layout.codes())])
+        if (negatives := self._given_negatives(stage)).numel():
+            return self._labelled(positives, negatives)
         after_val = stage == "test" and self.negatives == "uniform" and len(data.parts.items("val"))
         sampler = self._negative_sampler(stage, self.examples("val").query if after_val else None)
         rng = np.random.default_rng(derive_seed(self.split_seed, STAGES[stage], 0))

@@ -34,6 +34,14 @@ class PairProblem(Problem):
     def has_own_split(self, graph: Graph) -> bool:
         return graph.edges.split is not None
 
+    def arrange(self, graph: Graph) -> Graph:
+        if graph.pre_transform:
+            raise UserError(
+                f"The dataset's pre_transform {graph.pre_transform} has read every edge, held-out ones too. Pass it as "
+                "transform or, if it reads no edges, add --data.source.transform_first true."
+            )
+        return graph
+
     def _keys(self, ends: Tensor, time: Tensor | None, layout: Layout, split_kind: str) -> Tensor:
         keys = pair_keys(ends[0], ends[1], layout.directed)
         if split_kind == "time" and time is None:
@@ -76,7 +84,8 @@ class PairProblem(Problem):
         )
 
     def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
-        return splits.edges_seen(parts, stage)
+        seen = splits.edges_seen(parts, stage)
+        return seen if layout.silent is None else seen & ~layout.silent
 
     def view_without(self, stage: str, rows: Tensor) -> View:
         """Hides the edges themselves, and every other row of their pairs: a held-out pair has none in training."""

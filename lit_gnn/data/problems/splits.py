@@ -15,7 +15,7 @@ from lit_gnn.data.keys import mix, order_of
 from lit_gnn.errors import UserError
 from lit_gnn.sparse import offsets
 
-Kind = Literal["public", "full", "random", "inductive", "attach", "progressive", "time", "folds"]
+Kind = Literal["public", "full", "random", "inductive", "attach", "progressive", "time", "folds", "scaffold"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Split:
         seed: Follows the run's seed unless set.
         file: A run's split.parquet, or a JSON file of folds, to obey.
         folds: The number of folds, where no file gives them.
-        fold: The fold that is the test set, from 0.
+        fold: The fold that is the test set, or the column of a dataset's masks, from 0.
         supervision: Progressive and inductive links: the share of edges that are scored and carry no message.
         hide: The share of training items that one step supervises and hides from its inputs. Unless set, 0.2
             where the model could read the answer from them, else 0.
@@ -79,7 +79,7 @@ class Split:
         if kind == "folds" and (self.test or (self.file and self.val)):
             raise UserError("The folds set the size of the parts. Drop --data.split.test and .val.")
         if kind != "folds" and (self.fold or self.file):
-            raise UserError("--data.split.fold and a folds file go with --data.split.kind folds.")
+            raise UserError("--data.split.fold and a folds file need --data.split.kind folds, or masks with columns.")
         return kind
 
     def of_run(self, kind: Any) -> "Split":
@@ -156,6 +156,27 @@ def by_time(time: Tensor, counted: Tensor, val: float, test: float) -> Tensor:
     ordered = time[counted].sort().values
     val_start, test_start = (ordered[min(int(len(ordered) * (1 - s)), len(ordered) - 1)] for s in (val + test, test))
     return _parts(time >= val_start, time >= test_start)
+
+
+def by_scaffold(scaffolds: Tensor, counted: Tensor, val: float, test: float, seed: int | None) -> Tensor:
+    """MoleculeNet's split: from the most common scaffold to the rarest, each joins the first part that has room.
+
+    Among equally common ones, those that the table lists later come first; with a `seed`, they are shuffled.
+    """
+    distinct, first, group, sizes = np.unique(
+        scaffolds[counted].numpy(), return_index=True, return_inverse=True, return_counts=True
+    )
+    ties = first if seed is None else mix(torch.from_numpy(distinct), seed).numpy()
+    total, trained, validated = sizes.sum(), 0, 0
+    of_group = np.full(len(sizes), TEST, np.int8)
+    for place in np.lexsort((ties, sizes))[::-1]:
+        if trained + sizes[place] <= (1 - val - test) * total + 1e-9:
+            of_group[place], trained = TRAIN, trained + sizes[place]
+        elif trained + validated + sizes[place] <= (1 - test) * total + 1e-9:
+            of_group[place], validated = VAL, validated + sizes[place]
+    return torch.full(counted.shape, UNUSED, dtype=torch.int8).masked_scatter(
+        counted, torch.from_numpy(of_group[group])
+    )
 
 
 def by_folds(split: Split, keys: Tensor, strata: Tensor | None, seed: int) -> Tensor:
