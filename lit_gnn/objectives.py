@@ -7,13 +7,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchmetrics.functional import classification, regression
+from torchmetrics.functional import classification, mean_absolute_error, mean_squared_error, r2_score
 
+from lit_gnn import regression
 from lit_gnn.errors import UserError
 from lit_gnn.metrics import hits_at, mean_reciprocal_rank, ranking
 from lit_gnn.schema import Target
 
-LOWER_IS_BETTER = {"loss", "mae", "rmse"}
+LOWER_IS_BETTER = {"loss", "mae", "rmse", "deviance"}
 RARE_SHARE = 0.2
 CLASS_METRICS = ["accuracy", "precision", "recall", "f1", "auroc"]
 _FUNCTIONS = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "f1_score"}
@@ -25,6 +26,7 @@ class Objective(nn.Module, ABC):
     width: int
     metrics: list[str]
     monitor: str
+    median = False  # a number's median is predicted, and not its mean
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -45,6 +47,10 @@ class Objective(nn.Module, ABC):
     def calibrate(self, out: Tensor, y: Tensor) -> None:
         """Fits what is chosen after training, on validation data."""
 
+    def centred(self, out: Tensor, y: Tensor) -> Tensor:
+        """The outputs without a bias on these items that `calibrate` would remove."""
+        return out
+
     def facts(self) -> dict[str, Any]:
         """What a reader of the scores needs to know."""
         return {"objective": self.target.objective}
@@ -55,30 +61,48 @@ class Objective(nn.Module, ABC):
 
 
 class Regression(Objective):
-    width = 1
-    metrics = ["mae", "rmse", "r2"]
+    """The mean, or the median. Averaging on a skewed target's scale loses its total, which `shift` restores."""
 
-    def __init__(self, target: Target) -> None:
+    width = 1
+    shift: Tensor
+
+    def __init__(self, target: Target, median: bool = False) -> None:
         super().__init__(target)
-        # On a skewed target one huge value decides the RMSE.
-        self.monitor = "rmse" if target.knee is None else "mae"
+        self.median, skewed = median, target.knee is not None
+        self.metrics = ["mae", "rmse", "r2", *(["deviance"] if skewed else [])]
+        # On a skewed target one huge value decides the RMSE, and the MAE favours the median.
+        self.monitor = "mae" if median else "deviance" if skewed else "rmse"
+        self.shifts = skewed or median
+        self.register_buffer("shift", torch.zeros(()))
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return (out.squeeze(1) - self.target.scale(y)).square()
+        return regression.loss(self.target, self.median, out.squeeze(1) + self.shift, y)
 
     def decide(self, out: Tensor) -> Tensor:
-        return self.target.unscale(out.squeeze(1))
+        return self.target.unscale(out.squeeze(1) + self.shift)
+
+    def centred(self, out: Tensor, y: Tensor) -> Tensor:
+        if not self.shifts:
+            return out
+        return out + regression.offset(self.target, self.median, out.squeeze(1) + self.shift, y)
+
+    def calibrate(self, out: Tensor, y: Tensor) -> None:
+        if self.shifts:
+            goal = y if self.median else regression.likeliest_mean(self.target, self.decide(self.centred(out, y)), y)
+            self.shift.fill_(regression.offset(self.target, self.median, out.squeeze(1), goal))
 
     def metric(self, name: str, out: Tensor, y: Tensor) -> float | None:
         predicted = self.decide(out)
         if name == "mae":
-            return float(regression.mean_absolute_error(predicted, y))
+            return float(mean_absolute_error(predicted, y))
+        if name == "deviance" and self.target.knee is not None:
+            return float(regression.deviance(predicted, y, self.target.knee).mean())
         if name == "rmse":
-            return float(regression.mean_squared_error(predicted, y, squared=False))
+            return float(mean_squared_error(predicted, y, squared=False))
         if len(y) < 2 or not y.std() > 0:
             return None
         # torchmetrics takes a sum of squares under 1e-4 for zero, so work at unit scale.
-        return float(regression.r2_score((predicted - y.mean()) / y.std(), (y - y.mean()) / y.std()))
+        return float(r2_score((predicted - y.mean()) / y.std(), (y - y.mean()) / y.std()))
 
 
 class Classification(Objective):
@@ -258,10 +282,12 @@ class Link(Binary):
         return mean_reciprocal_rank(positive, negative.view(len(positive), -1) if own else negative)
 
 
-def objective_for(target: Target, class_weights: bool) -> Objective:
+def objective_for(target: Target, class_weights: bool, loss: str | None = None) -> Objective:
     if target.objective == "regression":
         if class_weights:
             raise UserError(f"--model.class_weights needs classes, and '{target.name}' is a number.")
-        return Regression(target)
+        return Regression(target, median=loss == "mae")
+    if loss is not None:
+        raise UserError(f"--model.loss {loss} needs a number, and '{target.name}' has classes.")
     by_name: dict[str, Any] = {"binary": Binary, "multiclass": Multiclass, "multilabel": Multilabel}
     return by_name[target.objective](target, class_weights)

@@ -32,6 +32,9 @@ class Target:
     mean: float = 0.0
     std: float = 1.0
     bounds: list[float] = field(default_factory=list)  # the scaled training range
+    raw_mean: float = 0.0  # this and the next two are of a skewed number's training labels as they are
+    raw_variance: float = 0.0
+    count: int = 0
     own_negatives: int = 0  # links: how many held-out negatives belong to each positive; 0 if all are shared
 
     @property
@@ -45,8 +48,9 @@ class Target:
     def unscale(self, scaled: Tensor) -> Tensor:
         if self.knee is None:
             return scaled.double() * self.std + self.mean
-        # sinh turns a small overshoot into a huge one.
-        return (scaled.double().clamp(*self.bounds) * self.std + self.mean).sinh() * self.knee
+        # sinh turns a small overshoot into a huge one. Rounding lets a bound of 0 come back as 0.
+        eased = (scaled.double().clamp(*self.bounds) * self.std + self.mean).round(decimals=12) + 0.0
+        return eased.sinh() * self.knee
 
 
 @dataclass

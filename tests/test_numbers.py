@@ -3,19 +3,26 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
 from scipy.stats import binomtest
+from sklearn.metrics import mean_poisson_deviance
 
+import lit_gnn
 from lit_gnn import boosting
 from lit_gnn.baselines.contenders import Contender
 from lit_gnn.data.problems import overlap
 from lit_gnn.data.problems.negatives import NegativeSampler
+from lit_gnn.data.problems.targets import summarise
 from lit_gnn.errors import UserError
+from lit_gnn.nn.trees import fit_trees
 from lit_gnn.objectives import Binary
+from lit_gnn.regression import deviance
+from lit_gnn.reports import report
 from lit_gnn.reports.interval import clearly_differ
-from lit_gnn.schema import Target
+from lit_gnn.schema import Target, TreeRows
 
 
 def test_overlap_is_scipys_whichever_row_is_long(monkeypatch):
@@ -70,3 +77,49 @@ def test_lightgbm_gets_one_thread_on_macos_and_a_missing_openmp_one_line(monkeyp
     monkeypatch.setattr(boosting, "import_module", no_openmp)
     with pytest.raises(UserError, match="brew install libomp"), boosting.lightgbm():
         pass
+
+
+def spend(zeros, count=3000):
+    """A heavy tail or mostly zeros, with each node's true mean and median."""
+    rng = np.random.default_rng(0)
+    nodes = pd.DataFrame({"id": range(count), "u": rng.normal(size=count), "v": rng.normal(size=count)})
+    usual = np.exp(4 + 0.7 * nodes.u)
+    if zeros:
+        nodes["y"], mean, median = usual * rng.exponential(size=count) * (rng.random(count) < 0.3), 0.3 * usual, 0
+    else:
+        nodes["y"], mean, median = usual * rng.lognormal(0, 1.1, count), usual * np.exp(1.1**2 / 2), usual
+    edges = pd.DataFrame(rng.integers(count, size=(count, 2)), columns=["source", "target"])
+    return {"nodes": nodes, "edges": edges}, mean, median + 0 * usual
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_a_skewed_target_gets_its_mean_or_under_mae_its_median(zeros, monkeypatch):
+    monkeypatch.setattr(report, "plots_for", lambda found: {})
+    tables, mean, median = spend(zeros)
+    y, short = tables["nodes"].y, {"trainer.max_epochs": 8}
+    model = lit_gnn.fit("node/tables", target="y", run_dir="mean", options=short, **tables)
+    found, parts = model.predict().prediction, pd.read_parquet("mean/split.parquet").split
+    test, results = parts == "test", model.results
+    assert found[test].sum() == pytest.approx(mean[test].sum(), rel=0.1) and found.min() >= 0
+    assert results["baselines"]["median"]["mae"] == pytest.approx((y[test] - y[parts == "train"].median()).abs().mean())
+    assert results["baselines"]["features_only"]["deviance"] < results["baselines"]["mean"]["deviance"]
+    if results["baselines"]["median"]["mae"] < results["test"]["mae"]:
+        assert "--model.loss mae" in str(results["remarks"]) and "beats every" not in str(results["remarks"])
+
+    model = lit_gnn.fit("node/tables", target="y", run_dir="median", options=short | {"model.loss": "mae"}, **tables)
+    assert model.results["monitor"] == "mae"
+    assert model.results["test"]["mae"] == pytest.approx((y - median)[test].abs().mean(), rel=0.04)
+
+
+@pytest.mark.parametrize("median", [False, True])
+def test_trees_estimate_what_the_network_does(median):
+    tables, mean, middle = spend(False, 20_000)
+    x, y = torch.tensor(tables["nodes"][["u", "v"]].to_numpy()).float(), torch.tensor(tables["nodes"].y)
+    target = summarise(Target("regression", "y"), y)
+    trees = fit_trees(TreeRows(x, y, x), target, median)
+    assert float(target.unscale(trees(x)).sum()) == pytest.approx((middle if median else mean).sum(), rel=0.08)
+
+
+def test_deviance_is_poissons_far_above_the_knee():
+    y, predicted = torch.tensor([500.0, 2000, 90]).double(), torch.tensor([700.0, 1000, 95]).double()
+    assert float(deviance(predicted, y, 0.01).mean()) == pytest.approx(mean_poisson_deviance(y, predicted))

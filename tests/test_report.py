@@ -64,7 +64,7 @@ def cases():
     shared = ["--data.negatives", "shared", "--data.held_out_negatives", 3, "--model.monitor", "mrr"]
     yield "link/tables", [*shared, "--data.source.directed", True], {"edges": edges}, ["adamic_adar", "popularity"]
     yield "edge/tables", kind, {"edges": rated}, ["majority", "bias"]
-    yield "graph/tables", [*kind, "--model.monitor", "loss"], graphs, ["mean", "features_only"]
+    yield "graph/tables", [*kind, "--model.monitor", "loss"], graphs, ["mean", "median", "features_only"]
 
 
 @pytest.mark.parametrize(("config", "flags", "tables", "baselines"), list(cases()))

@@ -1,6 +1,7 @@
 """Which baselines suit which task."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from lit_gnn.baselines import features_only, labels, links
 from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
@@ -13,6 +14,7 @@ from lit_gnn.tasks import LinkTask, Task
 DESCRIPTIONS = {
     "majority": "always the most common training class",
     "mean": "always the training mean",
+    "median": "always the training median",
     "features_only": "a model that sees no edges",
     "label_propagation": "training labels spread along the edges, with no features",
     "bias": "the mean plus a number for each end",
@@ -44,8 +46,9 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
             return {"popularity": popularity}
         return {"adamic_adar": cut(lambda: links.adamic_adar(problem)), "popularity": popularity}
 
-    usual = "mean" if problem.prepared.target.objective == "regression" else "majority"
-    found = {usual: best(lambda: labels.constant(problem))}
+    found = {"majority": best(lambda: labels.majority(problem))}
+    if problem.prepared.target.objective == "regression":
+        found = {name: partial(labels.constant_number, model, problem, name == "median") for name in ("mean", "median")}
     if isinstance(problem, EdgeProblem):
         return found | {"bias": best(lambda: labels.bias(problem))}
     if isinstance(problem, GraphProblem) and layout.side is not None:
@@ -56,7 +59,7 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
             "weisfeiler_lehman": cut(lambda: isomorphism.weisfeiler_lehman(problem)),
         }
     if isinstance(problem, GraphProblem) or features_only.own_width(problem):
-        found["features_only"] = best(lambda: features_only.features_only(problem, model.objective.width))
+        found["features_only"] = best(lambda: features_only.features_only(problem, model.objective))
     if problem.level == "nodes":
         found["label_propagation"] = best(lambda: labels.label_propagation(problem))
     return found

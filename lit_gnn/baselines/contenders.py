@@ -57,18 +57,24 @@ def as_outputs(target: Target, means: Tensor) -> Tensor:
     return means.clamp(min=1e-12).log() if target.objective == "multiclass" else means.double().logit(1e-12)
 
 
+def uncalibrated(model: Task) -> Objective:
+    objective = deepcopy(model.objective).cpu()
+    for name, start in (("temperature", 1), ("threshold", 0), ("shift", 0)):
+        getattr(objective, name, torch.empty(())).fill_(start)
+    return objective
+
+
 def choose(model: Task, problem: Problem, predictors: Iterable[Predictor]) -> Contender:
     """The predictor with the best validation score. It alone meets the test items."""
-    objective = deepcopy(model.objective).cpu()
-    for name, start in (("temperature", 1), ("threshold", 0)):
-        getattr(objective, name, torch.empty(())).fill_(start)
+    objective = uncalibrated(model)
     rows = sample(len(problem.examples("val")), VALIDATED)
     query, y = problem.examples("val").query[..., rows], labels(problem, "val")[rows]
 
     def cost(trial: tuple[Predictor, Tensor]) -> float:
-        score = None if model.monitor == "loss" else objective.metric(model.monitor, trial[1], y)
+        out = objective.centred(trial[1], y)
+        score = None if model.monitor == "loss" else objective.metric(model.monitor, out, y)
         if score is None:
-            return float(objective.loss(trial[1], y).mean())
+            return float(objective.loss(out, y).mean())
         return score if model.monitor in LOWER_IS_BETTER else -score
 
     best, out = min(((predictor, predictor("val", query)) for predictor in predictors), key=cost)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,10 +15,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from lit_gnn import boosting
+from lit_gnn import boosting, regression
 from lit_gnn.baselines.contenders import Predictor, as_outputs, labels, sample
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.graph import GraphProblem
+from lit_gnn.objectives import Objective
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Pattern, Sparse, as_matrix
 
@@ -51,15 +53,32 @@ def _features(problem: Problem, items: Tensor) -> Any:
     return matrix.toarray() if matrix.shape[1] <= DENSE_WIDTH else matrix
 
 
-def _estimators(target: Target, x: Any, outputs: int) -> Iterator[Any]:
-    numeric = target.objective == "regression"
+@dataclass
+class _NumberTrees:
+    """Boosted trees for the objective's estimate, fitted and asked like scikit-learn's."""
+
+    objective: Objective
+    lightgbm: Any
+    options: dict[str, Any]
+
+    def fit(self, x: np.ndarray, scaled: np.ndarray) -> None:
+        target, median, rows = self.objective.target, self.objective.median, self.lightgbm.Dataset(x, scaled)
+        trees = regression.boost(self.lightgbm, self.options, target, median, rows, TREES)
+        self.predict = partial(trees.predict, num_threads=self.options["num_threads"])
+
+
+def _estimators(objective: Objective, x: Any) -> Iterator[Any]:
+    numeric, outputs = objective.target.objective == "regression", objective.width
     for penalty in PENALTIES:
         yield Ridge(penalty) if numeric else LogisticRegression(C=1 / penalty, max_iter=200)
     if not sp.issparse(x) and x.shape[1] <= DENSE_WIDTH and outputs <= 10:
         with boosting.lightgbm() as (lightgbm, options):
-            trees, rounds = lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier, TREES // outputs
-            options |= {"num_leaves": 12, "max_bin": 63, "reg_lambda": 1}
-            yield trees(n_estimators=rounds, learning_rate=min(0.4, 8 / rounds), **options)
+            rounds = TREES // outputs
+            options |= {"num_leaves": 12, "max_bin": 63, "reg_lambda": 1, "learning_rate": min(0.4, 8 / rounds)}
+            if numeric:
+                yield _NumberTrees(objective, lightgbm, options)
+            else:
+                yield lightgbm.LGBMClassifier(n_estimators=rounds, **options)
 
 
 def _chances(estimator: Any, x: Any, y: Tensor, classes: int) -> Callable[[Any], Tensor]:
@@ -86,10 +105,10 @@ def _fit(target: Target, estimator: Any, x: Any, y: Tensor) -> Callable[[Any], T
     return lambda x: torch.stack([predict(x)[:, 1] for predict in each], 1)
 
 
-def features_only(problem: Problem, outputs: int) -> Iterator[Predictor]:
+def features_only(problem: Problem, objective: Objective) -> Iterator[Predictor]:
     target, train = problem.prepared.target, problem.examples("train")
     probe = _features(problem, train.query[sample(len(train), 200)])
-    most = MOST_PRODUCTS * probe.shape[0] // max(probe.size * outputs, 1)
+    most = MOST_PRODUCTS * probe.shape[0] // max(probe.size * objective.width, 1)
     rows = sample(len(train), int(np.clip(most, MOST_ROWS // 10, MOST_ROWS)))
     x, y = _features(problem, train.query[rows]), labels(problem, "train")[rows]
     # Scaling each word to unit variance would blow the rare ones up.
@@ -100,7 +119,7 @@ def features_only(problem: Problem, outputs: int) -> Iterator[Predictor]:
     def predict(fitted: Callable[[Any], Tensor], stage: str, query: Tensor) -> Tensor:
         return as_outputs(target, fitted(scaler.transform(_features(problem, query)) / length))
 
-    for estimator in _estimators(target, x, outputs):
+    for estimator in _estimators(objective, x):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")

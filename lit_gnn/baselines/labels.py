@@ -9,9 +9,10 @@ import torch
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from lit_gnn.baselines.contenders import Predictor, as_numbers, as_outputs, labels
+from lit_gnn.baselines.contenders import Contender, Predictor, as_numbers, as_outputs, labels, uncalibrated
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.problems.base import Problem
+from lit_gnn.tasks import Task
 
 DECAYS = (0.2, 0.6, 0.9, 1.0)
 MOST_STEPS, MOST_PRODUCTS = 30, 10**9
@@ -21,11 +22,16 @@ MOST_FITTED = 3 * 10**6
 
 def _usual(problem: Problem) -> Tensor:
     """[1, outputs]"""
-    target, y = problem.prepared.target, labels(problem, "train")
-    return as_numbers(target, y.mean(0, keepdim=True) if target.objective == "regression" else y).mean(0, keepdim=True)
+    return as_numbers(problem.prepared.target, labels(problem, "train")).mean(0, keepdim=True)
 
 
-def constant(problem: Problem) -> Iterator[Predictor]:
+def constant_number(model: Task, problem: Problem, median: bool) -> Contender:
+    y = labels(problem, "train")
+    usual = torch.tensor(np.median(y.numpy())) if median else y.mean()
+    return Contender(uncalibrated(model), problem.prepared.target.scale(usual).repeat(len(problem.examples("test")), 1))
+
+
+def majority(problem: Problem) -> Iterator[Predictor]:
     out = as_outputs(problem.prepared.target, _usual(problem))
     yield lambda stage, query: out.repeat(query.size(-1), 1)
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_gnn import boosting
+from lit_gnn import boosting, regression
 from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, as_matrix
 
@@ -18,7 +18,7 @@ OPTIONS = {"learning_rate": 0.15, "lambda_l2": 1.0}
 def _problems(target: Target, y: Tensor) -> list[tuple[dict[str, Any], np.ndarray]]:
     """LightGBM's settings and labels, whose raw scores side by side have the form of the objective's outputs."""
     if target.objective == "regression":
-        return [({"objective": "l2"}, target.scale(y).numpy())]
+        return [({}, target.scale(y).numpy())]
     if target.objective == "multiclass":
         return [({"objective": "multiclass", "num_class": len(target.classes)}, y.numpy())]
     flags = y.T if target.objective == "multilabel" else (y == target.positive).float().unsqueeze(0)
@@ -34,7 +34,7 @@ def _useful_columns(matrix: Any, signal: np.ndarray) -> np.ndarray:
     return np.sort(np.argsort(-strength, kind="stable")[:MOST_COLUMNS])
 
 
-def fit_trees(rows: TreeRows, target: Target) -> "Trees | None":
+def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | None":
     """None with too few rows. A sixth of the rows tells when to stop, so no validation label shapes them."""
     count, width = rows.x.shape
     if not width or count < FEWEST_ROWS:
@@ -51,8 +51,12 @@ def fit_trees(rows: TreeRows, target: Target) -> "Trees | None":
             parts = (known & ~stops, known & stops) if both_known else (~stops, stops)
             learn, stop = (lightgbm.Dataset(matrix[part], np.nan_to_num(labels[part])) for part in parts)
             options |= OPTIONS | settings | {"min_data_in_leaf": min(20, count // 20)}
-            stopping = lightgbm.early_stopping(8, verbose=False)
-            models.append(lightgbm.train(options, learn, rounds, [stop], callbacks=[stopping]).model_to_string())
+            training = {"valid_sets": [stop], "callbacks": [lightgbm.early_stopping(8, verbose=False)]}
+            if target.objective == "regression":
+                model = regression.boost(lightgbm, options, target, median, learn, rounds, **training)
+            else:
+                model = lightgbm.train(options, learn, rounds, **training)
+            models.append(model.model_to_string())
     return Trees({"columns": torch.from_numpy(columns), "models": models})
 
 

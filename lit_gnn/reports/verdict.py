@@ -1,5 +1,7 @@
 """The run's outcome in plain words."""
 
+import math
+
 from lit_gnn.baselines.choice import DESCRIPTIONS
 from lit_gnn.baselines.contenders import labels
 from lit_gnn.objectives import LOWER_IS_BETTER
@@ -28,6 +30,12 @@ def verdict(found: Findings, every_baseline_ran: bool) -> list[str]:
             doubts.append(f"The GNN does not beat {rival}.")
         elif not clearly_differ(contenders[MODEL], contenders[name], found.y, metric, high - low):
             doubts.append(f"The GNN is not clearly better than {rival}: the gap could be luck.")
+    median_mae = results["baselines"].get("median", {}).get("mae", math.inf)
+    if metric != "mae" and median_mae <= results["test"].get("mae", 0):
+        doubts.append(
+            f"By MAE the GNN does not beat the training median, whose MAE is {median_mae:.4f}. It predicts the mean, "
+            "so that totals add up; for the least MAE, use --model.loss mae."
+        )
     lines = [f"Test {metric} is {score:.4f}{spread}.", *doubts]
     if rivals and every_baseline_ran and not doubts:
         best = max(rivals, key=lambda name: sign * rivals[name])

@@ -64,6 +64,7 @@ class Task(LightningModule):
         pretrained: str | None = None,
         freeze: bool = False,
         trees: bool | None = None,
+        loss: Literal["mse", "mae"] | None = None,
     ) -> None:
         """
         Args:
@@ -78,6 +79,7 @@ class Task(LightningModule):
             pretrained: A checkpoint whose encoder starts this run.
             freeze: Leaves the pretrained encoder as it is.
             trees: Blends the head with boosted trees on each item's columns and history. Unless set, for Blend.
+            loss: For a number: mse predicts its mean, as is usual; mae its median, and MAE picks the best epoch.
         """
         super().__init__()
         if freeze and not pretrained:
@@ -93,7 +95,7 @@ class Task(LightningModule):
             optimizer,
             lr_scheduler,
         )
-        self.pretrained, self.frozen = pretrained, freeze
+        self.pretrained, self.frozen, self.asked_loss = pretrained, freeze, loss
         self.config: dict[str, Any] | None = None  # the command line's, to rebuild this from a checkpoint
         self.request: Request | None = None
         self.scored: dict[str, Scored] = {}
@@ -110,7 +112,7 @@ class Task(LightningModule):
         raise NotImplementedError
 
     def make_objective(self, sizes: Sizes) -> Objective:
-        return objective_for(sizes.target, self.class_weights)
+        return objective_for(sizes.target, self.class_weights, self.asked_loss)
 
     @property
     def data(self) -> Data:
@@ -156,7 +158,9 @@ class Task(LightningModule):
         if self.is_built:
             self._check_fits(sizes)
             return
-        self._build_network(sizes, fit_trees(data.tree_rows(), sizes.target) if self.request.reads_trees else None)
+        median = self.asked_loss == "mae"
+        trees = fit_trees(data.tree_rows(), sizes.target, median) if self.request.reads_trees else None
+        self._build_network(sizes, trees)
         if earlier is not None:
             self._start_from(earlier["state_dict"])
 
@@ -384,14 +388,19 @@ class Task(LightningModule):
         if stage != "val" or shares is None:
             return out
         # Only the best weights keep their shares, so no validation label reaches the last ones.
-        self._experts, fitting = out, self.trainer.state.fn == "fit"
-        return mix(out, fit_shares(out, y, self.objective.loss) if fitting else shares)
+        self._experts = out
+        if self.trainer.state.fn != "fit":
+            return mix(out, shares)
+        return self.objective.centred(mix(out, fit_shares(out, y, self._centred_loss)), y)
+
+    def _centred_loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return self.objective.loss(self.objective.centred(out, y), y)
 
     def calibrate(self) -> None:
         """Fits what is chosen after training, on the validation outputs in hand."""
         scored, shares = self.scored["val"], self.network.shares
         if shares is not None:
-            shares.copy_(fit_shares(self._experts, scored.y, self.objective.loss))
+            shares.copy_(fit_shares(self._experts, scored.y, self._centred_loss))
             scored.out = mix(self._experts, shares)
         self.objective.calibrate(scored.out, scored.y)
 
