@@ -1,6 +1,9 @@
 """Brings a checkpoint of format 1 up to today's. It reads plain data only, so later code cannot change it."""
 
+import math
 from typing import Any
+
+import torch
 
 FORMAT = 2
 FOLDED_WIDTH = 128  # format 1 folded wider sparse columns of edges and graphs into this many
@@ -21,9 +24,12 @@ def migrate(checkpoint: dict[str, Any]) -> None:
     for name in ("NodeData", "LinkData", "EdgeData", "GraphData"):
         if name in checkpoint:
             checkpoint[name] = data
-    checkpoint["state_dict"] = _weights(weights)
+    added = {"objective.shift": torch.zeros(())} if old["target"]["objective"] == "regression" else {}
+    checkpoint["state_dict"] = _weights(weights) | added
     if saver := checkpoint.get("callbacks", {}).get("RunCheckpoint"):
-        saver["best_weights"] = _weights(saver["best_weights"])
+        saver["best_weights"] = _weights(saver["best_weights"]) | added
+        if old["target"]["knee"] is not None and not (own["config"] and own["config"]["model"]["init_args"]["monitor"]):
+            saver["best_score"] = math.inf  # it was an MAE, and the deviance now picks the best epoch
 
 
 def _keep_reading(source: Any) -> None:
