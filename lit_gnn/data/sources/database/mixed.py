@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from lit_gnn.data.columns.inference import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable
-from lit_gnn.data.tables.cells import is_text, matches
-from lit_gnn.data.tables.inference import infer_type, probe
+from lit_gnn.data.tables.cells import is_text, matches, probe
 from lit_gnn.data.tables.numbers import read_numbers, without_gaps
 from lit_gnn.errors import UserError
 
