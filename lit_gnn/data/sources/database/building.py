@@ -9,9 +9,8 @@ import torch
 from lit_gnn.data.graph import STAGES, Graph, Items, NodeType, Relation
 from lit_gnn.data.sources.database.contents import Contents
 from lit_gnn.data.sources.database.linked import LinkedTable
-from lit_gnn.data.tables.cells import as_text, is_text, matches
+from lit_gnn.data.tables.cells import as_text, is_text, matches, probe
 from lit_gnn.data.tables.ids import id_keys
-from lit_gnn.data.tables.inference import probe
 from lit_gnn.data.tables.special import read_split
 from lit_gnn.errors import UserError
 
