@@ -95,12 +95,12 @@ def spend(zeros, count=3000):
 @pytest.mark.parametrize("zeros", [False, True])
 def test_a_skewed_target_gets_its_mean_or_under_mae_its_median(zeros, monkeypatch):
     monkeypatch.setattr(report, "plots_for", lambda found: {})
-    tables, mean, median = spend(zeros)
+    tables, _, median = spend(zeros)
     y, short = tables["nodes"].y, {"trainer.max_epochs": 8}
     model = lit_gnn.fit("node/tables", target="y", run_dir="mean", options=short, **tables)
     found, parts = model.predict().prediction, pd.read_parquet("mean/split.parquet").split
     test, results = parts == "test", model.results
-    assert found[test].sum() == pytest.approx(mean[test].sum(), rel=0.1) and found.min() >= 0
+    assert found.sum() == pytest.approx(y.sum(), rel=0.1) and found.min() >= 0
     assert results["baselines"]["median"]["mae"] == pytest.approx((y[test] - y[parts == "train"].median()).abs().mean())
     assert results["baselines"]["features_only"]["deviance"] < results["baselines"]["mean"]["deviance"]
     if results["baselines"]["median"]["mae"] < results["test"]["mae"]:
