@@ -14,12 +14,12 @@ from lit_gnn.checkpoints import checkpoint_file
 from lit_gnn.data import FromPyG, Tables
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.schema import Wanted
+from lit_gnn.trust import needed
 from lit_gnn.workflows import fit as fitting
 from lit_gnn.workflows import predict as predicting
 from lit_gnn.workflows.isolation import isolated
 from lit_gnn.workflows.program import Program, as_flags
 from lit_gnn.workflows.run import Run
-from lit_gnn.workflows.trust import needed
 
 Table: TypeAlias = pd.DataFrame | str | Path
 

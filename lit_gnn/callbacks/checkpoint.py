@@ -46,6 +46,7 @@ class RunCheckpoint(ModelCheckpoint):
         self.earlier_seconds, self.clock_start = 0.0, time.perf_counter()
         self.wandb_id: str | None = None
         self.saved_epochs = 0
+        self._logged: dict[str, Tensor] = {}
         self._signal: int | None = None
         self._asked_patience: list[int] = []
 
@@ -76,8 +77,18 @@ class RunCheckpoint(ModelCheckpoint):
                 stopping.stopping_reason, stopping.stopped_epoch = EarlyStoppingReason.NOT_STOPPED, 0
         trainer.should_stop = early_stop(trainer) is not None
         self._saved_at = self._epoch_start = time.perf_counter()
+        signals.listen(self._stop_after_saving if self.folder else signals.stop_now)
 
-    def stop_after_saving(self, signal_number: int) -> None:
+    # Lightning sets its signal handlers just before a loop's first hook, and restores the earlier ones after the loop.
+    # They would exit with status 0 in training, and do nothing in predict.
+
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            signals.listen(signals.stop_now)
+
+    on_test_start = on_predict_start = on_validation_start
+
+    def _stop_after_saving(self, signal_number: int) -> None:
         self._signal = signal_number
 
     def on_train_batch_end(self, trainer: pl.Trainer, *args: Any, **kwargs: Any) -> None:
@@ -101,8 +112,15 @@ class RunCheckpoint(ModelCheckpoint):
         self.best_weights = {name: value.clone() for name, value in model.state_dict().items()}
         self.best_epoch = epoch
 
+    def _epoch_row(self, trainer: pl.Trainer, metrics: dict[str, float]) -> dict[str, float]:
+        """The task's own metrics, then what a subclass or a callback has logged since the row before."""
+        row = {"epoch": trainer.current_epoch} | metrics
+        earlier, self._logged = self._logged, dict(trainer.callback_metrics)
+        fresh = (name for name, value in self._logged.items() if name not in row and value is not earlier.get(name))
+        return row | {name: float(self._logged[name]) for name in fresh}
+
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        self.history.append({"epoch": trainer.current_epoch} | pl_module.epoch_metrics)
+        self.history.append(self._epoch_row(trainer, pl_module.epoch_metrics))
         now = time.perf_counter()
         final = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         final |= trainer.global_step == trainer.max_steps

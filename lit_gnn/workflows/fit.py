@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow.parquet as pq
 from jsonargparse import Namespace
 from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.profilers import PassThroughProfiler
 
 from lit_gnn import signals
 from lit_gnn.callbacks.checkpoint import early_stop
@@ -88,6 +89,7 @@ def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:
 def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     model, saver = run.model, run.saver
     model.load_state_dict(saver.best_weights)
+    run.trainer.profiler = PassThroughProfiler()  # it has given its report, and would repeat it after each loop
     loggers, run.trainer.loggers = run.trainer.loggers, []  # this is no further point of the curve
     run.score("val")
     run.trainer.loggers = loggers

@@ -10,7 +10,13 @@ import torch
 from jsonargparse._common import parsing_settings
 from pytorch_lightning.utilities.seed import isolate_rng
 
-LIGHTNING_LOGGERS = ("pytorch_lightning", "lightning_fabric")
+# A run quietens Lightning, except the profilers and callbacks that the user asked for.
+LOG_LEVELS = {
+    "pytorch_lightning": logging.WARNING,
+    "lightning_fabric": logging.WARNING,
+    "pytorch_lightning.profilers": logging.INFO,
+    "pytorch_lightning.callbacks": logging.INFO,
+}
 # What seeding, a deterministic Trainer and the W&B logger write to the environment.
 VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG", "WANDB_MODE", "WANDB_QUIET")
 
@@ -19,7 +25,7 @@ VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG", "WA
 def isolated() -> Iterator[None]:
     """Restores the random generators, the environment, warning filters, log levels and the libraries' switches."""
     variables = {name: os.environ.get(name) for name in VARIABLES}
-    levels = {name: logging.getLogger(name).level for name in LIGHTNING_LOGGERS}
+    levels = {name: logging.getLogger(name).level for name in LOG_LEVELS}
     parsing, benchmark = dict(parsing_settings), torch.backends.cudnn.benchmark
     determinism = _determinism()
     failure = None

@@ -18,14 +18,13 @@ from jsonargparse._deprecated import JsonargparseDeprecationWarning
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from torch.optim import lr_scheduler
 
-from lit_gnn import nn
+from lit_gnn import nn, trust
 from lit_gnn.checkpoints import checkpoint_file, read_checkpoint
 from lit_gnn.commands import COMMANDS, shipped_configs
 from lit_gnn.data import BaseData
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.tasks import Task
-from lit_gnn.workflows import trust
-from lit_gnn.workflows.isolation import LIGHTNING_LOGGERS
+from lit_gnn.workflows.isolation import LOG_LEVELS
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -187,8 +186,8 @@ class Program(LightningCLI):
         self.command, self.add_options = command, add_options
         self.checkpoint: dict[str, Any] | None = None
         self.draws_seed = False
-        for name in LIGHTNING_LOGGERS:
-            logging.getLogger(name).setLevel(logging.WARNING)
+        for name, level in LOG_LEVELS.items():
+            logging.getLogger(name).setLevel(level)
         for message in NOISE:
             warnings.filterwarnings("ignore", message)
         # It announces changes of its version 5, which this package does not use.
@@ -343,5 +342,5 @@ class Program(LightningCLI):
         return self._dump(config)
 
     def _dump(self, config: Namespace) -> dict[str, Any]:
-        dumped = json.loads(self.parser.dump(config, format="json", skip_unset=False, skip_validation=True))
+        dumped = trust.as_plain_data(self.parser, config)
         return {key: dumped[key] for key in RUN_KEYS}

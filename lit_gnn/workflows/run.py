@@ -11,34 +11,14 @@ import torch
 from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lit_gnn import signals
-from lit_gnn.callbacks.average import Average
-from lit_gnn.callbacks.checkpoint import AtomicIO, RunCheckpoint
-from lit_gnn.callbacks.interrupts import Interrupts
-from lit_gnn.callbacks.progress import Progress
+from lit_gnn import signals, trust
+from lit_gnn.callbacks.checkpoint import RunCheckpoint
 from lit_gnn.data import BaseData
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.tasks import Task
-from lit_gnn.workflows import trust
 from lit_gnn.workflows.program import Program
-
-WHOLE_PARTS = "Scores and predictions cover their whole part"
-# Trainer options that must keep their usual value, and why.
-FIXED_OPTIONS = {
-    "use_distributed_sampler": ((False,), "lit-gnn shares the items between ranks by itself"),
-    "enable_checkpointing": ((None, True), "A run keeps its best weights through its checkpoint callback"),
-    "barebones": ((False,), "A run keeps its best weights through its checkpoint callback"),
-    "fast_dev_run": ((False,), "It cuts validation short and saves nothing; try --trainer.max_steps 1"),
-    "overfit_batches": ((0,), "It cuts validation short; try --trainer.limit_train_batches"),
-    "limit_val_batches": ((None,), WHOLE_PARTS),
-    "limit_test_batches": ((None,), WHOLE_PARTS),
-    "limit_predict_batches": ((None,), WHOLE_PARTS),
-}
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+from lit_gnn.workflows.trainer import listed, make_trainer
 
 
 def is_wandb(logger: Any) -> bool:
@@ -67,7 +47,7 @@ class Run:
             self.model: Task = made.model
             self.data: BaseData = made.data
             self.saver = RunCheckpoint(folder)
-            self.trainer = self._trainer(dict(made.trainer))
+            self.trainer = make_trainer(dict(made.trainer), self.saver, config.average, self._logs)
         self.model.config = self.settings
         if self.checkpoint is not None:
             self.data.load_state_dict(self.checkpoint["lit_gnn"]["data"])
@@ -99,28 +79,26 @@ class Run:
                 cause = cause.__cause__
             raise UserError(" ".join(str(cause).split())) from error
 
-    def _trainer(self, options: dict[str, Any]) -> pl.Trainer:
-        for name, (usual, reason) in FIXED_OPTIONS.items():
-            if options[name] not in usual:
-                raise UserError(f"Drop --trainer.{name}. {reason}.")
-        callbacks = [self.saver, Interrupts(self.saver), *listed(options["callbacks"])]
-        if self.settings["average"] is not None:
-            callbacks.append(Average(self.settings["average"]))
-        if options["enable_progress_bar"] is not False and not any(
-            isinstance(c, pl.callbacks.ProgressBar) for c in callbacks
-        ):
-            callbacks.append(Progress())
-        if options["accelerator"] == "auto" and not torch.cuda.is_available():
-            options["accelerator"] = "cpu"  # Apple's GPUs have no sparse products
-        options.update(callbacks=callbacks, plugins=[AtomicIO(), *listed(options["plugins"])])
-        options["default_root_dir"] = options["default_root_dir"] or self._logs
-        return pl.Trainer(**options)
+    def _join_ranks(self) -> None:
+        """Starts the other processes and connects to them, which Lightning would do only as a loop begins."""
+        strategy = self.trainer.strategy
+        assert strategy.launcher is not None
+        with self._blaming_other_ranks():
+            strategy.launcher.launch(strategy.setup_environment, trainer=self.trainer)
+            seed = self.settings["seed_everything"]
+            if not strategy.reduce_boolean_decision(strategy.broadcast(seed) == seed):
+                raise UserError(
+                    "The ranks drew different seeds. Under srun or torchrun, give --seed_everything a number."
+                )
+        self.data.trainer = self.trainer
 
     def prepare(self) -> "Run":
         """Reads the data, builds the model and loads the checkpoint's weights: all that bad input can stop."""
         if self.checkpoint is not None and not self.model.is_built:
             self.model.restore(self.checkpoint)
         self.model.build(self.data)
+        if self.trainer.world_size > 1:
+            self._join_ranks()
         self.data.serve(self.model.needs, self.trainer.strategy.root_device)
         self.settings["data"]["init_args"]["loader"] = self.data.loader
         return self
@@ -135,16 +113,24 @@ class Run:
         self.trainer.ckpt_path = None
         self.trainer._checkpoint_connector._user_managed = not options.get("ckpt_path")
         try:
-            with signals.listening():
+            with signals.listening(), self._blaming_other_ranks():
                 getattr(self.trainer, name)(self.model, datamodule=self.data, **options)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 "The device ran out of memory. Use --data.loader sampled, or a smaller --data.batch_size."
             ) from error
+        except (MisconfigurationException, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping conditioned on"):
+                raise
+            raise UserError(" ".join(str(error).split())) from error
+
+    @contextmanager
+    def _blaming_other_ranks(self) -> Iterator[None]:
+        try:
+            yield
         except RuntimeError as error:
-            if self.trainer.world_size == 1 or not (
-                isinstance(error, torch.distributed.DistError) or "gloo" in str(error)
-            ):
+            is_connection = isinstance(error, torch.distributed.DistError) or "gloo" in str(error)
+            if self.trainer.world_size == 1 or not is_connection:
                 raise
             raise UserError(
                 f"Another rank of this run has died or cannot be reached. {self._way_on()}".strip()

@@ -16,9 +16,9 @@ COLUMNS_KEPT = 500
 
 def boosted_trees(folder: Path, metric: str) -> float:
     os.environ["LIT_GNN_DATA"] = str(DATASETS)
-    data = Run(Program("test", ["--ckpt_path", str(folder / "best.ckpt")])).prepare().data.prepared
+    data = Run(Program("test", ["--ckpt_path", str(folder / "best.ckpt")])).prepare().problem.prepared
     train, test = (data.parts.items(stage).numpy() for stage in ("train", "test"))
-    columns = data.x.shape[1] - (0 if data.learnt["ids"] is None else len(data.learnt["ids"]))
+    columns = len(data.preprocessor.feature_names())
     x, y = data.x.to_dense().numpy()[:, :columns], data.y.numpy()
     # The most often filled columns: trees are slow on thousands of rare tokens, and gain little from them.
     x = x[:, np.argsort(-(x[train] != 0).sum(0))[:COLUMNS_KEPT]] if columns else np.zeros((len(y), 1))

@@ -28,6 +28,7 @@ def state_of(problem: "Problem") -> dict[str, Any]:
     return {
         "cache_key": problem.cache_key,
         "split_seed": problem.split_seed,
+        "fingerprint": fingerprint(data),
         "shape": data.layout.shape(),
         "target": asdict(data.target),
         "preprocessor": data.preprocessor.state(),
@@ -40,6 +41,32 @@ def state_of(problem: "Problem") -> dict[str, Any]:
 
 def splits_alike(stored: dict[str, Any], data: Prepared) -> bool:
     return stored["record"]["keys"].equal(data.keys) and stored["record"]["part"].equal(data.parts.part)
+
+
+def fingerprint(data: Prepared) -> list[list[float]]:
+    """For each input, a sum that any edit moves, and how far another machine's rounding may move it."""
+
+    def summed(values: Tensor, rounding: float) -> list[float]:
+        values = values.detach().flatten().double().nan_to_num(-2.0)
+        weights = torch.arange(len(values), dtype=torch.float64).cos_()
+        return [float(values @ weights), rounding * float(values.norm())]
+
+    edges = data.layout.edges
+    found = [summed(data.y, 1e-6), [float((edges.index[0] * 31 + edges.index[1]).sum()), 0.0]]
+    for features in (data.x, data.edge_x, data.graph_x):
+        if features is not None and features.shape[1]:
+            found.append(summed(features @ torch.arange(features.shape[1]).float().cos().unsqueeze(1), 1e-4))
+    return found if edges.weight is None else [*found, summed(edges.weight, 1e-6)]
+
+
+def is_unchanged(stored: dict[str, Any], data: Prepared) -> bool:
+    """Whether the split, the labels, the edges and the features are those that the checkpoint's run had."""
+    if not splits_alike(stored, data):
+        return False
+    if stored["fingerprint"] is None:  # format 1 kept none
+        return True
+    sums = zip(stored["fingerprint"], fingerprint(data), strict=False)
+    return all(abs(then - now) <= rounding for (then, rounding), (now, _) in sums)
 
 
 def recalled_parts(stored: dict[str, Any], subject: "Subject", level: str, notes: list[str]) -> Parts:

@@ -4,6 +4,7 @@ It may choose no code to import, no file to unpickle, no address to fetch and no
 folder. `--trust` lifts the limit for one module or option.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from importlib import import_module
 from pathlib import PureWindowsPath
 from typing import Any
 
-from jsonargparse import set_parsing_settings
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from jsonargparse._common import parsing_settings
 
 from lit_gnn.errors import UserError
@@ -58,6 +59,10 @@ def _allowed_paths() -> frozenset[str]:
                 packages = found.__module__.split(".")
                 paths |= {".".join([*packages[:depth], found.__name__]) for depth in range(1, len(packages) + 1)}
     return frozenset(paths)
+
+
+def as_plain_data(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:
+    return json.loads(parser.dump(config, format="json", skip_unset=False, skip_validation=True))
 
 
 def texts(config: Any, option: str = "") -> Iterator[tuple[str, str]]:
