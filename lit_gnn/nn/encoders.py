@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_gnn.block import Block
+from lit_gnn.described import Described
 from lit_gnn.errors import UserError
 from lit_gnn.nn.dense import Dropout, Linear, linear, mlp
 from lit_gnn.nn.layers import BlockLayer, GATConv
@@ -19,7 +20,7 @@ from lit_gnn.sparse import Features, Pattern, Sparse
 INFERENCE_ROWS = 2**16
 
 
-class Encoder(nn.Module, ABC):
+class Encoder(Described, nn.Module, ABC):
     """Made from its options alone; `build` adds the weights once the data's sizes are known."""
 
     needs: Needs

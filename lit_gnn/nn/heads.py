@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
+from lit_gnn.described import Described
 from lit_gnn.nn.dense import Dropout, mlp
 from lit_gnn.schema import Batch, Sizes
 
 
-class Head(nn.Module, ABC):
+class Head(Described, nn.Module, ABC):
     """Made from its options alone; `build` adds the weights once the data's sizes are known."""
 
     extends_encoder = False  # the encoder's last layer gives the outputs

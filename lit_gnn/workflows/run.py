@@ -87,9 +87,7 @@ class Run:
             strategy.launcher.launch(strategy.setup_environment, trainer=self.trainer)
             seed = self.settings["seed_everything"]
             if not strategy.reduce_boolean_decision(strategy.broadcast(seed) == seed):
-                raise UserError(
-                    "The ranks drew different seeds. Under srun or torchrun, give --seed_everything a number."
-                )
+                raise UserError("The ranks drew different seeds. Give --seed_everything a number.")
         self.data.trainer = self.trainer
 
     def prepare(self) -> "Run":

@@ -10,7 +10,7 @@ from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.preprocessor import Preprocessor, TrainingRows
-from lit_gnn.data.problems import exposure, record, state, targets, views
+from lit_gnn.data.problems import continuing, exposure, record, state, targets, views
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Target
@@ -48,9 +48,12 @@ def fit(problem: "Problem") -> Prepared:
     kind = _split_kind(problem)
     read = _read(problem, kind)
     subject, parts = read.subject, _new_parts(problem, read, kind)
+    if (earlier := continuing.earlier_run(problem, subject.target)) is not None:
+        continuing.take_target(subject, earlier)
+        read.graph.notes += continuing.keep_parts(problem, subject, parts, earlier)
     problem.finish_labels(subject, read.layout, parts)
     _check_filled(problem, parts, subject)
-    if problem.has_labels:
+    if problem.has_labels and earlier is None:
         subject.target = targets.summarise(subject.target, subject.y[parts.items("train")])
     data = _encode(problem, read, parts, _fit_preprocessor(problem, read, parts), {})
     data.learnt = problem.learn(data)

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from lit_gnn.data.keys import find, mix, occurrence
 from lit_gnn.data.prepared import Prepared
@@ -44,11 +45,11 @@ def splits_alike(stored: dict[str, Any], data: Prepared) -> bool:
 
 
 def fingerprint(data: Prepared) -> list[list[float]]:
-    """For each input, a sum that any edit moves, and how far another machine's rounding may move it."""
+    """For each input, a weighted sum that an edit moves, and how far another machine's rounding may move it."""
 
     def summed(values: Tensor, rounding: float) -> list[float]:
         values = values.detach().flatten().double().nan_to_num(-2.0)
-        weights = torch.arange(len(values), dtype=torch.float64).cos_()
+        weights = torch.arange(len(values), dtype=torch.float64).cos_() + 2
         return [float(values @ weights), rounding * float(values.norm())]
 
     edges = data.layout.edges
