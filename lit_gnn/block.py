@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.relational import Relational
 from lit_gnn.sparse import Features, Pattern, Sparse
 
@@ -154,7 +155,13 @@ class Block:
         edges, places = self.summed, self.places
         is_loop = edges.pattern.col == places.index_select(0, edges.pattern.row)
         loop_weight = torch.ones(len(places), device=places.device)
-        if is_loop.any():
+        if gpu.is_fast(places.device):  # old loops stay, with no weight, so that no size depends on them
+            old_weight = torch.zeros_like(loop_weight).scatter_reduce_(
+                0, edges.pattern.row, self.edges.weights * is_loop, "amax"
+            )
+            loop_weight = torch.where(old_weight > 0, old_weight, loop_weight)
+            edges = Sparse(edges.pattern, edges.weights * ~is_loop, edges.symmetric)
+        elif is_loop.any():
             if self.edges.values is not None:
                 loop_weight[edges.pattern.row[is_loop]] = self.edges.values[is_loop]
             edges = edges.take(*edges.pattern.where(~is_loop))

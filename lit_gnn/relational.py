@@ -6,9 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.sparse import Features, Pattern, Sparse, offsets
 
 LEAST_TILE, MOST_TILE = 8, 1024  # rows that share one weight in a batched product
+FEW_CHANNELS = 16  # up to this many, a GPU does better with one plain product, whose shape is fixed
 
 
 @dataclass(eq=False)
@@ -24,6 +26,8 @@ class Relational:
         if not isinstance(x, Tensor):  # sparse features are mapped first, by every weight
             mapped = x @ weights.transpose(0, 1).flatten(1)
             return self._from_mapped @ mapped.reshape(-1, weights.size(2))
+        if gpu.is_fast(x.device) and self.channels <= FEW_CHANNELS:
+            return (self._by_channel @ x).view(self.edges.shape[0], -1) @ weights.flatten(0, 1)
         gather, tile_channels, scatter = self._tiles
         sums = (gather @ x).view(len(tile_channels), -1, x.size(1))
         return scatter @ torch.bmm(sums, weights.index_select(0, tile_channels)).flatten(0, 1)
@@ -33,6 +37,12 @@ class Relational:
         pattern = self.edges.pattern
         col = pattern.col * self.channels + self.channel
         return Sparse(Pattern(pattern.rowptr, col, pattern.num_cols * self.channels), self.edges.values)
+
+    @cached_property
+    def _by_channel(self) -> Sparse:
+        pattern = self.edges.pattern
+        rows = pattern.row * self.channels + self.channel
+        return self.edges.take(*Pattern.of(rows, pattern.col, pattern.num_rows * self.channels, pattern.num_cols))
 
     @cached_property
     def _tiles(self) -> tuple[Sparse, Tensor, Sparse]:

@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.graph import Graph
 from lit_gnn.data.keys import find
 from lit_gnn.errors import UserError
 from lit_gnn.sparse import Pattern
+
+HOST = torch.device("cpu")
 
 
 @dataclass
@@ -39,10 +42,10 @@ def _row_codes(graph: Graph) -> np.ndarray:
     return edge_codes(graph.edge_index, graph.num_nodes, True) + graph.relation.numpy() * graph.num_nodes**2
 
 
-def merge_repeats(graph: Graph) -> tuple[Edges, Tensor | None]:
+def merge_repeats(graph: Graph, device: torch.device = HOST) -> tuple[Edges, Tensor | None]:
     """One edge for each pair, with its weights summed, and each row's edge where any rows merged."""
     ordered = _row_codes(graph)
-    ordered.sort()
+    gpu.sort_(torch.from_numpy(ordered), device)
     if not (ordered[1:] == ordered[:-1]).any():
         return every_row(graph), None
     distinct, inverse = torch.from_numpy(_row_codes(graph)).unique(return_inverse=True)
@@ -82,24 +85,26 @@ def is_mirrored(index: Tensor, num_nodes: int, y: Tensor) -> bool:
     return float(alike.float().mean()) >= 0.98
 
 
-def adjacency(index: Tensor, num_nodes: int, both_ways: bool, traced: bool) -> tuple[Pattern, Tensor | None]:
+def adjacency(
+    index: Tensor, num_nodes: int, both_ways: bool, traced: bool, device: torch.device = HOST
+) -> tuple[Pattern, Tensor | None]:
     """Each node's senders, ascending; and if `traced`, each entry's edge, plus `edges` for a reversed copy."""
     source, target = index.numpy()
     count = len(source)
     codes = np.empty(count * (1 + both_ways), np.int64)
-    np.multiply(target, num_nodes, out=codes[:count])
+    np.left_shift(target, 32, out=codes[:count])
     codes[:count] += source
     loops = 0
     if both_ways:
-        np.multiply(source, num_nodes, out=codes[count:])
+        np.left_shift(source, 32, out=codes[count:])
         codes[count:] += target
         is_loop = source == target
-        codes[count:][is_loop], loops = num_nodes**2, int(is_loop.sum())  # sorts last, and is cut off
+        codes[count:][is_loop], loops = num_nodes << 32, int(is_loop.sum())  # sorts last, and is cut off
     entries = None
     if traced:
         entries = torch.from_numpy(codes).argsort(stable=True)[: len(codes) - loops]
-    codes.sort()
+    gpu.sort_(torch.from_numpy(codes), device)
     codes = codes[: len(codes) - loops]
-    rowptr = codes.searchsorted(np.arange(num_nodes + 1) * num_nodes)
-    codes %= max(num_nodes, 1)
+    rowptr = codes.searchsorted(np.arange(num_nodes + 1) << 32)
+    codes &= 2**32 - 1
     return Pattern(torch.from_numpy(rowptr), torch.from_numpy(codes), num_nodes), entries

@@ -239,4 +239,4 @@ class GraphData(BaseData):
         self.loader, self.problem = "full", GraphProblem(*self.common, _names(target))
 
     def make_sampler(self, needs: Needs) -> Sampler:
-        return WholeGraphs(self.problem.members, self.problem.prepared.layout.side)
+        return WholeGraphs(self.problem.members, self.problem.prepared.layout.side, needs.hops is not None)

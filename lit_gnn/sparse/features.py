@@ -1,13 +1,16 @@
 """Feature matrices: dense, sparse, or both side by side."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.sparse.matrix import Sparse
+
+SENT_AT_ONCE = 2**26  # values
 
 
 @dataclass(eq=False)
@@ -31,8 +34,41 @@ class Joined:
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         slices = dense.split([part.shape[1] for part in self.parts])
-        first, *rest = (part @ rows for part, rows in zip(self.parts, slices, strict=True))
+        first, *rest = (self._product(part, rows) for part, rows in zip(self.parts, slices, strict=True))
         return sum(rest, first)
+
+    def _product(self, part: Tensor | Sparse, dense: Tensor) -> Tensor:
+        return part @ dense
+
+
+@dataclass(eq=False)
+class Hosted(Joined):
+    """Features of a model on `device`, whose large dense parts stay on the host."""
+
+    device: torch.device
+
+    def to_dense(self) -> Tensor:
+        return self.to(self.device).to_dense()
+
+    def rows(self, index: Tensor, index_on_host: Tensor) -> Tensor:
+        found = [
+            gpu.send(part.index_select(0, index_on_host), self.device) if _is_on_host(part) else part[index].to_dense()
+            for part in self.parts
+        ]
+        return found[0] if len(found) == 1 else torch.cat(found, 1)
+
+    def __getitem__(self, index: Tensor) -> Tensor:  # type: ignore[override]
+        return self.rows(index, index.cpu())
+
+    def _product(self, part: Tensor | Sparse, dense: Tensor) -> Tensor:
+        if not _is_on_host(part):
+            return part @ dense
+        pieces = part.split(SENT_AT_ONCE // part.size(1) + 1)
+        return torch.cat([piece.to(self.device) @ dense for piece in pieces])
+
+
+def _is_on_host(part: Tensor | Sparse) -> TypeGuard[Tensor]:
+    return isinstance(part, Tensor) and part.is_cpu
 
 
 Features = Tensor | Sparse | Joined
@@ -41,6 +77,8 @@ Features = Tensor | Sparse | Joined
 def join(*matrices: Features) -> Features:
     """The matrices side by side, in the simplest form that holds them."""
     parts = [part for m in matrices for part in (m.parts if isinstance(m, Joined) else [m])]
+    if isinstance(matrices[0], Hosted):
+        return Hosted(parts, matrices[0].device)
     merged: list[Tensor | Sparse] = []
     for part in [part for part in parts if part.shape[1]] or parts[:1]:
         if merged and isinstance(part, Tensor) and isinstance(merged[-1], Tensor):

@@ -69,9 +69,8 @@ class Sparse:
     def row_sums(self) -> Tensor:
         if self.values is None:
             return self.pattern.counts.float()
-        if self.pattern.runs_on_triton(self.values) and not self.values.requires_grad:
-            # On a GPU, index_add_ sums in an order that changes from run to run.
-            return self.pattern.pieces.reduce(None, self.values.unsqueeze(1), by_entry=True).squeeze(1)
+        if not self.values.is_cpu or gpu.is_fast(self.values.device):
+            return self.pattern.sum_entries(self.values.unsqueeze(1)).squeeze(1)
         return self.values.new_zeros(self.shape[0]).index_add_(0, self.pattern.row, self.values)
 
     def to_dense(self) -> Tensor:

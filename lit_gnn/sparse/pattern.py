@@ -86,14 +86,14 @@ class Pattern:
 
         return Pieces(self.rowptr, self.col)
 
-    def rows(self, index: Tensor) -> tuple["Pattern", Tensor]:
-        """The given rows, and the entries that they hold."""
-        entries, rowptr = spans(self.rowptr.index_select(0, index), self.counts.index_select(0, index))
+    def rows(self, index: Tensor, total: int | None = None) -> tuple["Pattern", Tensor]:
+        """The given rows, and the entries that they hold. Knowing their `total` spares a GPU a wait."""
+        entries, rowptr = spans(self.rowptr.index_select(0, index), self.counts.index_select(0, index), total)
         return Pattern(rowptr, self.col.index_select(0, entries), self.num_cols), entries
 
-    def where(self, keep: Tensor) -> tuple["Pattern", Tensor]:
-        """The entries that the mask keeps, and their places."""
-        entries = keep.nonzero().squeeze(1)
+    def where(self, keep: Tensor, total: int | None = None) -> tuple["Pattern", Tensor]:
+        """The entries that the mask keeps, and their places. Knowing their `total` spares a GPU a wait."""
+        entries = (keep.nonzero() if total is None else keep.nonzero_static(size=total)).squeeze(1)
         rowptr = torch.searchsorted(entries, self.rowptr)
         return Pattern(rowptr, self.col.index_select(0, entries), self.num_cols), entries
 
@@ -119,6 +119,13 @@ class Pattern:
         weights = None if values is None else values.detach().to(dense.dtype).contiguous()
         table = dense.detach().contiguous()
         return torch.embedding_bag(table, self.col, self.rowptr, False, 0, False, weights, True)[0]
+
+    def sum_entries(self, values: Tensor) -> Tensor:
+        """Each row's sum of [entries, width] values."""
+        if self.runs_on_triton(values) and values.size(1) and not values.requires_grad:
+            # On a GPU, index_add_ sums in an order that changes from run to run.
+            return self.pieces.reduce(None, values, by_entry=True)
+        return values.new_zeros(self.num_rows, values.size(1)).index_add_(0, self.row, values)
 
     def to(self, device: torch.device) -> "Pattern":
         return Pattern(self.rowptr.to(device), self.col.to(device), self.num_cols)

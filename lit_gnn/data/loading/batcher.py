@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Sampler
@@ -37,8 +38,10 @@ class Batcher:
 
     def _finish(self, view: View, mine: Examples, size: int, inputs: Inputs, query: Tensor) -> Batch:
         problem = self.problem
+        if query.size(-1) > len(mine):  # the sampler has added a filler
+            mine = mine.with_stand_in()
+        y, weight = (None if values is None else gpu.send(values, problem.device) for values in (mine.y, mine.weight))
         assert mine.items is not None
-        y, weight = (None if values is None else values.to(problem.device) for values in (mine.y, mine.weight))
         batch = Batch(inputs, query, mine.items, size, y, weight, problem.item_features(view, mine))
         # The trees know the training labels, so no training step sees them.
         if problem.request.reads_trees and weight is None and mine.query.dim() == problem.prepared.query.dim():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lit_gnn.data.loading.hosted import gathered_ahead
 from lit_gnn.schema import Batch
 
 
@@ -33,8 +34,15 @@ class Examples:
         if start < stop:
             return self[start:stop], stop - start
         stand_in = self[:1]
-        stand_in.weight = None if self.weight is None else torch.zeros(1)
+        stand_in.weight = None if self.weight is None else self.weight.new_zeros(1)
         return stand_in, 0
+
+    def with_stand_in(self) -> "Examples":
+        """These training examples, and one more that weighs nothing."""
+        assert self.weight is not None
+        longer = self[torch.arange(len(self) + 1).clamp(max=len(self) - 1)]
+        longer.weight = torch.cat([self.weight, self.weight.new_zeros(1)])
+        return longer
 
     def chunks(self, size: int) -> list["Examples"]:
         numbered = self[:]
@@ -57,7 +65,7 @@ class Batches:
         return self._fresh() if self.kept is None else iter(self.kept)
 
     def _fresh(self) -> Iterator[Batch]:
-        batches = self.make()
+        batches = gathered_ahead(self.make())
         while True:
             # Views are cached, and a later fit cannot train on tensors made in inference mode.
             with torch.inference_mode(False), torch.no_grad():

@@ -2,20 +2,17 @@
 
 from typing import Literal
 
-import psutil
 import torch
 
+from lit_gnn.data.loading import hosted
 from lit_gnn.data.prepared import Prepared
 from lit_gnn.errors import UserError
+from lit_gnn.gpu import free_bytes
 from lit_gnn.schema import Needs
 
 # Above this, a sampled step learns more per second than a full one, whatever the memory.
 COMFORTABLE_BYTES = 2**31
 INDEX_BYTES_PER_ENTRY = 56
-
-
-def free_bytes(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 
 def full_batch_bytes(data: Prepared, needs: Needs) -> int:
@@ -25,6 +22,8 @@ def full_batch_bytes(data: Prepared, needs: Needs) -> int:
 
 def choose_loader(asked: str, data: Prepared, needs: Needs, device: torch.device) -> Literal["full", "sampled"]:
     needed, free = full_batch_bytes(data, needs), free_bytes(device)
+    if hosted.stays_on_host(data.x, device):  # a full step would bring them all over
+        needed += hosted.dense_bytes(data.x)
     local = (
         "Sampling needs GCN, GAT, SAGE, GIN or Separate layers, with no batch norm, virtual node or consistency loss."
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_gnn.block import Block
 from lit_gnn.schema import Inputs, Needs
-from lit_gnn.sparse import Features, Pattern, offsets
+from lit_gnn.sparse import Features, Hosted, Pattern, offsets
 
 # Past this share of the nodes, cutting a block out saves less than it costs.
 MOST = 0.7
@@ -31,6 +31,10 @@ class View:
         self.block.constant = self.x
         self.inputs = Inputs(self.x, [self.block])
         self.num_nodes = self.block.num_targets if self.node_mask is None else int(self.node_mask.sum())
+
+    @cached_property
+    def dense_x(self) -> Tensor:
+        return self.x.to_dense()
 
     @cached_property
     def core(self) -> tuple[Inputs, Tensor]:
@@ -73,6 +77,8 @@ def receptive_field(
 ) -> tuple[Inputs, Tensor]:
     """The inputs that the query's nodes depend on, and the query as rows of the encoder's output."""
     whole, limit = view.block, MOST * view.block.num_targets
+    if fanout is None and needs.hops is not None and isinstance(view.x, Hosted):
+        return view.inputs, query  # the encoder then brings the features over in pieces
     if needs.hops is None or (fanout is None and query.numel() > MOST * view.num_nodes * query.dim()):
         # Batch norm, a virtual node or a loss on unlabelled nodes would read even the isolated rows.
         if view.node_mask is None or (needs.hops is not None and view.num_nodes > limit):

@@ -1,15 +1,17 @@
 """Items in, finished blocks out."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
+from lit_gnn.data.loading import fixed
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View, receptive_field
 from lit_gnn.schema import Inputs, Needs, derive_seed
-from lit_gnn.sparse import Pattern, Sparse
+from lit_gnn.sparse import Features, Pattern, Sparse
 
 SCORED_AT_ONCE = 2**16
 USUAL_FANOUT = 15, 10  # at the nearest hop, and at each further one
@@ -41,8 +43,10 @@ class Exact(Sampler):
     description, shares_inputs = "full batch", True
 
     def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
-        query = examples.query.to(view.block.places.device)
-        return (view.inputs, query) if view.inputs.repeated else receptive_field(view, query, self.needs)
+        query = gpu.send(examples.query, view.block.places.device)
+        # Cutting out what a training step needs would wait for the device, and change the step's shapes.
+        trains_fast = examples.weight is not None and gpu.is_fast(query.device) and self.needs.hops is not None
+        return (view.inputs, query) if view.inputs.repeated or trains_fast else receptive_field(view, query, self.needs)
 
 
 @dataclass
@@ -56,7 +60,9 @@ class Sampled(Exact):
         if generator is None:
             return super().inputs(view, examples, None)
         fanout = self.fanout or [USUAL_FANOUT[0]] + [USUAL_FANOUT[1]] * (self.needs.hops or 0)
-        return receptive_field(view, examples.query.to(view.block.places.device), self.needs, fanout, generator)
+        arguments = view, gpu.send(examples.query, view.block.places.device), self.needs, fanout, generator
+        tree = fixed.sampled_tree(*arguments) if gpu.is_fast(view.block.places.device) else None
+        return tree or receptive_field(*arguments)
 
 
 @dataclass
@@ -65,20 +71,34 @@ class WholeGraphs(Sampler):
 
     members: Pattern  # [graphs, nodes]
     side: Tensor | None
+    may_pad: bool = False  # only for a local model: batch norm, for one, would take the filler for data
+    _entry_counts: Tensor | None = field(default=None, init=False)  # each graph's, on the host
     description, usual_batch_size = "whole graphs", 64
 
     def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
         device, count = view.block.places.device, len(examples)
-        chosen, nodes = self.members.rows(examples.query)
-        side, nodes = None if self.side is None else self.side[nodes].to(device), nodes.to(device)
+        pads = self.may_pad and gpu.is_fast(device) and examples.weight is not None
+        if not pads or not isinstance(x := fixed.even_features(view), Tensor):
+            return self._cut(view, view.x, examples.query), torch.arange(count, device=device)
+        if self._entry_counts is None:
+            self._entry_counts = view.block.edges.pattern.rowptr.cpu()[self.members.rowptr].diff()
+        inputs = self._cut(view, x, examples.query, int(self._entry_counts[examples.query].sum()))
+        share = count / self.members.num_rows
+        usual = share * view.block.num_targets, share * len(view.block.edges.pattern.col)
+        return fixed.with_filler_graph(inputs, *usual), torch.arange(count + 1, device=device)
+
+    def _cut(self, view: View, x: Features, query: Tensor, num_entries: int | None = None) -> Inputs:
+        device, count = view.block.places.device, len(query)
+        chosen, nodes = self.members.rows(query)
+        side, nodes = None if self.side is None else gpu.send(self.side[nodes], device), gpu.send(nodes, device)
         order = torch.arange(len(nodes), device=device)
-        pattern, entries = view.block.edges.pattern.rows(nodes)
+        pattern, entries = view.block.edges.pattern.rows(nodes, num_entries)
         # A graph's nodes stand together in both numberings, so an edge moves as its destination does.
         col = pattern.col + (order - nodes).index_select(0, pattern.row)
         block = view.block.take(Pattern(pattern.rowptr, col, len(nodes)), entries)
-        block.edges.symmetric, block.constant = view.block.edges.symmetric, view.x[nodes]
-        graphs = Sparse(Pattern(chosen.rowptr.to(device), order, len(nodes)))
+        block.edges.symmetric, block.constant = view.block.edges.symmetric, x[nodes]
+        graphs = Sparse(Pattern(gpu.send(chosen.rowptr, device), order, len(nodes)))
         # Each node is in one graph, so the backward pass needs no sort.
         by_node = Pattern(torch.arange(len(nodes) + 1, device=device), graphs.pattern.row, count)
         graphs.pattern.transposed = by_node, order
-        return Inputs(block.constant, [block], graphs, side), torch.arange(count, device=device)
+        return Inputs(block.constant, [block], graphs, side)

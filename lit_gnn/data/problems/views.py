@@ -1,12 +1,14 @@
 """What views are cut from, and the features that every problem derives from a view's edges."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.block import Block
+from lit_gnn.data.loading.hosted import place
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.sparse import Features, Sparse
@@ -57,7 +59,7 @@ class WholeGraph:
         table = channel_table(layout, data.preprocessor.typed, both_ways)
         block = Block(Sparse(data.senders, symmetric=both_ways or not layout.directed), channels=int(table.max()) + 1)
         if entry is None:
-            return WholeGraph(block.to(device), data.x.to(device), None)
+            return WholeGraph(block.to(device), place(data.x, device), None)
         edge = entry % max(layout.num_edges, 1)
         block.edges.values = None if edges.weight is None else edges.weight[edge]
         block.edge_attr = None if data.edge_x is None else data.edge_x[edge]
@@ -65,16 +67,22 @@ class WholeGraph:
             block.channel = table[
                 0 if edges.relation is None else edges.relation[edge], (entry >= layout.num_edges).long()
             ]
-        return WholeGraph(block.to(device), data.x.to(device), edge.to(device))
+        return WholeGraph(block.to(device), place(data.x, device), edge.to(device))
 
     def block_of(self, edges: Tensor | None) -> Block:
         """The edges that the mask keeps."""
         if edges is None:
             return replace(self.block)
-        kept = edges.to(self.block.places.device)[self.edge_of_entry]
-        block = self.block.take(*self.block.edges.pattern.where(kept))
+        device = self.block.places.device
+        total = int(self._entries_of_edge[edges].sum()) if gpu.is_fast(device) else None
+        block = self.block.take(*self.block.edges.pattern.where(gpu.send(edges, device)[self.edge_of_entry], total))
         block.edges.symmetric = self.block.edges.symmetric
         return block
+
+    @cached_property
+    def _entries_of_edge(self) -> Tensor:
+        assert self.edge_of_entry is not None
+        return torch.bincount(self.edge_of_entry).cpu()
 
 
 def derived_features(data: Prepared, block: Block) -> Named:
@@ -86,14 +94,15 @@ def derived_features(data: Prepared, block: Block) -> Named:
     if block.edge_attr is not None:
         pattern, attributes = block.by_channel.edges.pattern, block.by_channel.edge_attr
         assert attributes is not None
-        total = attributes.new_zeros(pattern.num_rows, attributes.size(1)).index_add_(0, pattern.row, attributes)
+        total = pattern.sum_entries(attributes)
         derived["edge columns"] = (total / pattern.counts.clamp(min=1).unsqueeze(1)).view(block.num_targets, -1)
     return derived
 
 
 def type_features(layout: Layout, nodes: Tensor) -> Tensor:
     """One-hot; the first type is all zeros."""
-    return F.one_hot(layout.type_of(nodes), len(layout.types))[:, 1:].float()
+    ranges = map(layout.nodes_of, range(1, len(layout.types)))
+    return torch.stack([(nodes >= one.start) & (nodes < one.stop) for one in ranges], -1).float()
 
 
 def degree_features(block: Block, directed: bool, typed: bool) -> Tensor:
