@@ -68,6 +68,9 @@ class Sizes:
     typed: bool = False  # the graph has several node types or relations
     hops: int | None = None  # the encoder's, for a head that passes messages too
     mean_nodes: float = 0.0  # of a training graph
+    own_features: int = 0  # the first features: the data's own, before any that are learned or derived
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # see Attributes.forms
+    degrees: list[list[int]] = field(default_factory=lambda: [[1, 1]])  # each in-degree of training, and its count
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Sizes":
@@ -103,6 +106,8 @@ class Needs:
     repeatable: bool = False  # training and scoring compute the same embeddings
     floats_per_node: int = 0  # the activations of a training step, for memory estimates
     floats_per_edge: int = 0
+    sampled_hops: int = 0  # with no `hops`: how many a sampled batch gives it; 0 if it cannot be sampled
+    takes_blocks: bool = False  # sampled, it takes a block for each hop, and not one subgraph
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 from lit_gnn.data.modules import BaseData, EdgeData, GraphData, LinkData, NodeData
 from lit_gnn.data.problems.splits import Split
-from lit_gnn.data.sources import TU, Database, Example, FromPyG, IsomorphicPairs, Planetoid, Source, Tables
+from lit_gnn.data.sources import TU, Database, Example, FromPyG, IsomorphicPairs, Molecules, Planetoid, Source, Tables
 
 __all__ = [
     "BaseData",
@@ -11,6 +11,7 @@ __all__ = [
     "GraphData",
     "IsomorphicPairs",
     "LinkData",
+    "Molecules",
     "NodeData",
     "Planetoid",
     "Source",

@@ -2,5 +2,6 @@ from lit_gnn.tasks.base import Task
 from lit_gnn.tasks.graph import GraphTask
 from lit_gnn.tasks.node import NodeTask
 from lit_gnn.tasks.pairs import EdgeTask, LinkTask
+from lit_gnn.tasks.schedules import WarmupCosine
 
-__all__ = ["EdgeTask", "GraphTask", "LinkTask", "NodeTask", "Task"]
+__all__ = ["EdgeTask", "GraphTask", "LinkTask", "NodeTask", "Task", "WarmupCosine"]

@@ -24,6 +24,7 @@ from lit_gnn.nn.trees import Trees, fit_trees
 from lit_gnn.objectives import LOWER_IS_BETTER, Objective, objective_for
 from lit_gnn.schema import Batch, Data, Inputs, Needs, ObjectiveName, Request, Sizes, derive_seed
 from lit_gnn.tasks.optimizers import make_optimizer
+from lit_gnn.tasks.schedules import WarmupCosine, run_length
 
 NOT_FINITE = "Lower --model.lr, or set --trainer.gradient_clip_val 1; check the features for huge values."
 DO_NOT_FIT = "The model's weights do not fit these settings. Drop flags that change the model or its inputs."
@@ -57,7 +58,7 @@ class Task(LightningModule):
         objective: ObjectiveName | None = None,
         lr: float = 0.01,
         weight_decay: float = 0.0,
-        optimizer: Literal["adam", "adamw", "sgd"] = "adam",
+        optimizer: str = "adam",
         lr_scheduler: LRSchedulerCallable | None = None,
         monitor: str | None = None,
         class_weights: bool = False,
@@ -65,6 +66,8 @@ class Task(LightningModule):
         freeze: bool = False,
         trees: bool | None = None,
         loss: Literal["mse", "mae"] | None = None,
+        optimizer_args: dict[str, Any] | None = None,
+        lr_interval: Literal["epoch", "step"] = "epoch",
     ) -> None:
         """
         Args:
@@ -72,14 +75,16 @@ class Task(LightningModule):
             objective: Where the one that follows from the target is not wanted.
             lr: The learning rate.
             weight_decay: The optimizer's weight decay.
-            optimizer: SGD has a momentum of 0.9.
-            lr_scheduler: A class of torch.optim.lr_scheduler, stepped each epoch.
+            optimizer: adam, adamw, sgd (with a momentum of 0.9), another class of torch.optim, or a class path.
+            lr_scheduler: WarmupCosine, or a class of torch.optim.lr_scheduler.
             monitor: The validation metric, or loss, that picks the best epoch. Unless set, the objective's.
             class_weights: Weighs each class equally in the loss.
             pretrained: A checkpoint whose encoder starts this run.
             freeze: Leaves the pretrained encoder as it is.
             trees: Blends the head with boosted trees on each item's columns and history. Unless set, for Blend.
             loss: For a number: mse predicts its mean, as is usual; mae its median, and MAE picks the best epoch.
+            optimizer_args: Further arguments of the optimizer.
+            lr_interval: When the scheduler steps.
         """
         super().__init__()
         if freeze and not pretrained:
@@ -89,6 +94,7 @@ class Task(LightningModule):
         encoder = Stack() if encoder is None else encoder
         self.asked = Asked(encoder if isinstance(encoder, Encoder) else External(encoder), None, trees)
         self.asked_objective, self.asked_monitor, self.class_weights = objective, monitor, class_weights
+        self.optimizer_args, self.lr_interval = optimizer_args or {}, lr_interval
         self.lr, self.weight_decay, self.optimizer, self.make_scheduler = (
             lr,
             weight_decay,
@@ -234,22 +240,29 @@ class Task(LightningModule):
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # Lightning cannot clip the gradients of a fused optimizer under fp16.
         fused = self.trainer.precision != "16-mixed"
-        optimizer = make_optimizer(self.optimizer, parameters, lr=self.lr, weight_decay=self.weight_decay, fused=fused)
+        options = {"lr": self.lr, "weight_decay": self.weight_decay} | self.optimizer_args
+        optimizer = make_optimizer(self.optimizer, parameters, fused, **options)
         if self.make_scheduler is None:
             return optimizer
         scheduler = self.make_scheduler(optimizer)
+        if isinstance(scheduler, WarmupCosine):
+            scheduler.length = run_length(self.trainer, self.lr_interval)
         if isinstance(scheduler, ReduceLROnPlateau):
+            if self.lr_interval == "step":
+                raise UserError("ReduceLROnPlateau follows validation, so drop --model.lr_interval step.")
             scheduler.mode, scheduler.best = self.mode, math.inf if self.mode == "min" else -math.inf  # type: ignore[assignment]
         return {
             "optimizer": optimizer,
-            "lr_scheduler": {"scheduler": scheduler, "monitor": f"val/{self.monitor}"},
+            "lr_scheduler": {"scheduler": scheduler, "monitor": f"val/{self.monitor}", "interval": self.lr_interval},
         }
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         """Lightning steps a plateau scheduler after the checkpoint, so a resumed run would lose a step."""
+        if self.lr_interval == "step":
+            scheduler.step()
 
     def _step_scheduler(self) -> None:
-        for config in self.trainer.lr_scheduler_configs:
+        for config in self.trainer.lr_scheduler_configs if self.lr_interval == "epoch" else ():
             if not isinstance(config.scheduler, ReduceLROnPlateau):
                 config.scheduler.step()
             elif (score := self.epoch_metrics.get(f"val/{self.monitor}")) is not None:

@@ -1,10 +1,14 @@
-"""Fused optimizers."""
+"""Optimizers by name: fused where they are ours."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from lit_gnn.errors import UserError, suggest
+from lit_gnn.nn.importing import imported
 
 
 class Adam(torch.optim.Adam):
@@ -20,7 +24,28 @@ class Adam(torch.optim.Adam):
         return result
 
 
-def make_optimizer(name: str, parameters: Iterable[Tensor], **options: Any) -> torch.optim.Optimizer:
-    if name == "sgd":
-        return torch.optim.SGD(parameters, momentum=0.9, **options)
-    return Adam(parameters, decoupled_weight_decay=name == "adamw", **options)
+def make_optimizer(name: str, parameters: Iterable[Tensor], fused: bool, **options: Any) -> torch.optim.Optimizer:
+    """`name` is adam, adamw or sgd, another class of torch.optim, or a class path."""
+    try:
+        if name.lower() == "sgd":
+            return torch.optim.SGD(parameters, **{"momentum": 0.9, "fused": fused} | options)
+        if name.lower() in ("adam", "adamw"):
+            return Adam(parameters, **{"decoupled_weight_decay": name.lower() == "adamw", "fused": fused} | options)
+        if not options["weight_decay"]:  # not every optimizer has any, and some have a default of their own
+            takes_decay = "weight_decay" in inspect.signature(_optimizer_class(name)).parameters
+            options = {key: value for key, value in options.items() if takes_decay or key != "weight_decay"}
+        return _optimizer_class(name)(parameters, **options)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"--model.optimizer {name} cannot be made with these --model.optimizer_args: {error}"
+        ) from error
+
+
+def _optimizer_class(name: str) -> Any:
+    known = {key.lower(): value for key, value in vars(torch.optim).items() if inspect.isclass(value)}
+    if "." not in name and name.lower() not in known:
+        raise UserError(f"--model.optimizer: there is no optimizer '{name}'. {suggest(name, known)}")
+    found = known.get(name.lower()) or imported(name, "--model.optimizer")
+    if not (inspect.isclass(found) and issubclass(found, torch.optim.Optimizer)):
+        raise UserError(f"--model.optimizer: {name} is not a subclass of torch.optim.Optimizer.")
+    return found

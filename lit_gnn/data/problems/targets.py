@@ -55,13 +55,14 @@ def take_labels(
     notes: list[str],
 ) -> tuple[Target, Tensor, Items]:
     """The target, its labels, and the items without it. With a `known` target its column may be absent."""
-    found = [find_column(items.columns, name) for name in names]
+    offered = items.columns | items.spare
+    found = [find_column(offered, name) for name in names]
     for name, column in zip(names, found, strict=True):
         role = next((role for used, role in roles.items() if used.lower() == name.lower()), None)
         if column is None and role:
             raise UserError(f"The target '{name}' is also {role}. A target can have no other use: drop that option.")
         if column is None and known is None:
-            hint = suggest(name, items.columns) if items.columns else "The task's table has no free columns."
+            hint = suggest(name, offered) if offered else "The task's table has no free columns."
             raise UserError(f"--data.target: there is no column '{name}'. {hint}")
     columns = [column for column in found if column]
     if not names and items.y is not None:
@@ -71,7 +72,7 @@ def take_labels(
         y = read_labels(columns, known.objective, known.classes)[2] if columns else blank(known, count)
         return known, y, rest
     if not columns:
-        hint = f" The columns are: {', '.join(list(items.columns)[:12])}." if items.columns else ""
+        hint = f" The columns are: {', '.join(list(offered)[:12])}." if offered else ""
         raise UserError(f"Name the column to predict with --data.target.{hint}")
     objective, classes, y = read_labels(columns, objective, notes=notes)
     return Target(objective, ", ".join(column.name for column in columns), classes), y, rest
