@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn import gpu
+from lit_gnn.attributes import Attributes
 from lit_gnn.relational import Relational
 from lit_gnn.sparse import Features, Pattern, Sparse
 
@@ -23,6 +24,7 @@ class Block:
     edge_attr: Tensor | None = None
     channel: Tensor | None = None  # each message's relation and direction, where there are several
     channels: int = 1
+    attributes: Attributes = Attributes()  # of its sources and edges, for models that name them
     constant: Features | None = None  # inputs that never change, so their aggregates can be kept
     _aggregates: dict[tuple[Sparse, float], Tensor] = field(default_factory=dict, init=False)
 
@@ -63,7 +65,8 @@ class Block:
         """A block of some of these edges, as a graph of its own."""
         edge_attr, channel = (None if t is None else t[entries] for t in (self.edge_attr, self.channel))
         edges = self.edges.take(pattern, entries)
-        return Block(edges, targets, edge_attr=edge_attr, channel=channel, channels=self.channels)
+        named = self.attributes.take("edges", entries)
+        return Block(edges, targets, edge_attr=edge_attr, channel=channel, channels=self.channels, attributes=named)
 
     def rows(self, index: Tensor) -> "Block":
         """The edges into some destinations. Sources keep their numbers."""
@@ -81,7 +84,8 @@ class Block:
         number.scatter_(0, kept, torch.arange(len(kept), device=device))
         edges = Sparse(Pattern(pattern.rowptr, number.index_select(0, pattern.col), len(kept)), self.edges.values)
         sources = kept if self.sources is None else self.sources[kept]
-        return replace(self, edges=edges, targets=None, sources=sources), kept
+        named = self.attributes.take("nodes", kept)
+        return replace(self, edges=edges, targets=None, sources=sources, attributes=named), kept
 
     def aggregate(self, matrix: Sparse, x: Tensor, own_share: float = 0.0) -> Tensor:
         """matrix @ x, plus a share of each destination's own row. Callers must not change the result in place."""
@@ -100,6 +104,15 @@ class Block:
     def summed(self) -> Sparse:
         """The edges, scaled so that a sum over sampled neighbours has the whole sum's mean."""
         return self.edges if self.stretch is None else _scale_rows(self.edges, self.stretch)
+
+    @cached_property
+    def incidence(self) -> tuple[Sparse, Sparse]:
+        """[edges, sources] and [destinations, edges]: what hands each edge its source, and sums its message."""
+        pattern = self.edges.pattern
+        steps = torch.arange(len(pattern.col) + 1, device=pattern.col.device)
+        into = Pattern(pattern.rowptr, steps[:-1], len(pattern.col))
+        into.transposed = Pattern(steps, pattern.row, self.num_targets), steps[:-1]
+        return Sparse(Pattern(steps, pattern.col, self.num_sources)), Sparse(into, self.summed.values)
 
     @cached_property
     def inverse_degree(self) -> Tensor:
@@ -192,7 +205,8 @@ class Block:
     def to(self, device: torch.device) -> "Block":
         """Moves a whole graph."""
         edge_attr, channel = (None if t is None else t.to(device) for t in (self.edge_attr, self.channel))
-        return Block(self.edges.to(device), edge_attr=edge_attr, channel=channel, channels=self.channels)
+        edges, named = self.edges.to(device), self.attributes.to(device)
+        return Block(edges, edge_attr=edge_attr, channel=channel, channels=self.channels, attributes=named)
 
 
 def _inverse(total: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Brings a checkpoint of format 1 up to today's. It reads plain data only, so later code cannot change it."""
 
 import math
+import re
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ def migrate(checkpoint: dict[str, Any]) -> None:
     own = checkpoint.get("lit_gnn")
     if own is None or own["format"] >= FORMAT:
         return
+    source = (own["config"] or {}).get("data", {}).get("init_args", {}).get("source", {})
+    if source.get("class_path", "").endswith(".FromPyG"):  # its encoders were fitted to the transformed graph
+        source["init_args"]["transform_first"] = True
     old, weights = own["data"], checkpoint["state_dict"]
     # A plain Trainer's checkpoint has no config: its task is built from the data again.
     sizes = _sizes(own["config"], old, weights) if own["config"] else None
@@ -25,9 +29,10 @@ def migrate(checkpoint: dict[str, Any]) -> None:
         if name in checkpoint:
             checkpoint[name] = data
     added = {"objective.shift": torch.zeros(())} if old["target"]["objective"] == "regression" else {}
-    checkpoint["state_dict"] = _weights(weights) | added
+    gine = _has_plain_gine(own["config"], weights)
+    checkpoint["state_dict"] = _weights(weights, gine) | added
     if saver := checkpoint.get("callbacks", {}).get("RunCheckpoint"):
-        saver["best_weights"] = _weights(saver["best_weights"]) | added
+        saver["best_weights"] = _weights(saver["best_weights"], gine) | added
         if old["target"]["knee"] is not None and not (own["config"] and own["config"]["model"]["init_args"]["monitor"]):
             saver["best_score"] = math.inf  # it was an MAE, and the deviance now picks the best epoch
 
@@ -38,13 +43,22 @@ def _keep_reading(source: Any) -> None:
         source.setdefault("init_args", {})["missing"] = []
 
 
-def _weights(weights: dict[str, Any]) -> dict[str, Any]:
+def _weights(weights: dict[str, Any], gine: bool) -> dict[str, Any]:
     def renamed(name: str) -> str:
+        if gine:  # it had no fast form, and so stood in a wrapper
+            name = re.sub(r"^(encoder\.layers\.\d+)\.module\.", r"\1.", name)
         if name == "head.shares":
             return "network.shares"
         return f"network.{name}" if name.startswith(("encoder.", "head.")) else name
 
     return {renamed(name): value for name, value in weights.items()}
+
+
+def _has_plain_gine(config: dict[str, Any] | None, weights: dict[str, Any]) -> bool:
+    encoder = (config or {}).get("model", {}).get("init_args", {}).get("encoder") or {}
+    options = encoder.get("init_args", {}).get("layer_args") or {}
+    names = (f"encoder.layers.0.module.{name}" for name in ("eps", "lin.weight", "nn.0.weight"))
+    return all(name in weights for name in names) and options.keys() <= {"eps", "train_eps"}
 
 
 def _data(old: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Every table's fitted encoders. They are fitted once and then frozen: restoring a run is loading them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -31,6 +31,7 @@ class FeatureOptions:
     embed_ids: bool | None = None
     both_ways: bool = False
     text_model: str | None = None
+    transform: tuple[Callable[[Any], Any], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,10 @@ class Preprocessor:
     id_columns: dict[str, list[str]]  # see Graph.id_columns
 
     @staticmethod
-    def fit(graph: Graph, node_keys: Tensor, seen: TrainingRows, options: FeatureOptions) -> "Preprocessor":
+    def fit(
+        graph: Graph, node_keys: Tensor, seen: TrainingRows, options: FeatureOptions, transformed: bool
+    ) -> "Preprocessor":
+        """With `transformed`, nodes that have no features may yet get them from a transform."""
         if options.normalize and all(one.items.x is None for one in graph.types):
             raise UserError("--data.normalize applies to a dataset's own features. Table columns are scaled already.")
         text_model = TextModel.find(options.text_model) if options.text_model else None
@@ -79,7 +83,7 @@ class Preprocessor:
             rows = None if seen.nodes is None else seen.nodes[starts[place] : starts[place + 1]]
             table = TableEncoder.fit(one.items, rows, options.normalize, text_model)
             nodes.append(NodeEncoder([place], one.name if several else "", table))
-        bare = not any(encoder.table.feature_names() for encoder in nodes)
+        bare = not transformed and not any(encoder.table.feature_names() for encoder in nodes)
         embeds = options.embed_ids
         if embeds is None:
             # One relation between two types is users and items, whose ids say more than their columns.

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -11,10 +12,11 @@ from lit_gnn.block import Block
 from lit_gnn.described import Described
 from lit_gnn.errors import UserError
 from lit_gnn.nn.dense import Dropout, Linear, linear, mlp
-from lit_gnn.nn.layers import BlockLayer, GATConv
-from lit_gnn.nn.resolve import WholeGraph, build_layer
+from lit_gnn.nn.foreign import Foreign, depth_of
+from lit_gnn.nn.layers import BlockLayer, GATConv, GINEConv
+from lit_gnn.nn.resolve import build_layer
 from lit_gnn.schema import Inputs, Needs, Sizes
-from lit_gnn.sparse import Features, Pattern, Sparse
+from lit_gnn.sparse import Features, Sparse
 
 # Without gradients, a layer with more destinations than this runs in pieces of this many.
 INFERENCE_ROWS = 2**16
@@ -33,6 +35,19 @@ class Encoder(Described, nn.Module, ABC):
     def forward(self, inputs: Inputs) -> Tensor:
         """[destinations of the last block, width]"""
 
+    def losses(self) -> dict[str, Tensor]:
+        """Further losses of the last training pass by name, each one number. Unless overridden, those that own
+        models and layers returned beside their outputs."""
+        found: dict[str, Tensor] = {}
+        for part in self.foreign_parts:
+            losses, part.losses = part.losses, {}
+            found |= {name: found.get(name, 0) + loss for name, loss in losses.items()}
+        return found
+
+    @cached_property
+    def foreign_parts(self) -> list[Foreign]:
+        return [part for part in self.modules() if isinstance(part, Foreign)]
+
 
 def _blocks(inputs: Inputs, hops: int) -> list[Block]:
     return inputs.blocks if len(inputs.blocks) == hops else inputs.blocks * hops
@@ -47,7 +62,7 @@ class Stack(Encoder):
     """Layers of one kind, with a ReLU between them and none after the last.
 
     Args:
-        layer: A PyG layer by name, such as GAT or GATConv, or Separate.
+        layer: A PyG layer by name, such as GAT or GATConv; Separate; or the class path of your own.
         hidden_channels: One layer for each width. With none, the features pass through.
         dropout: Between layers.
         input_dropout: On the features.
@@ -102,6 +117,7 @@ class Stack(Encoder):
         fast = all(isinstance(layer, BlockLayer) for layer in self.layers)
         untouched = bool(steps) and not self.embed_channels and not self.input_dropout.p
         attends = any(isinstance(layer, GATConv) for layer in self.layers)
+        makes_messages = not fast or any(isinstance(layer, GINEConv) for layer in self.layers)
         self.needs = Needs(
             hops=len(steps) if fast and self.norm != "batch" and not self.virtual_node else None,
             reads_in_place=fast and untouched and bool(self.layers[0].reads_in_place),
@@ -109,7 +125,9 @@ class Stack(Encoder):
             and self.norm != "batch"
             and not any(isinstance(m, Dropout) and m.p for m in self.modules()),
             floats_per_node=6 * sum(self.embed_channels + widths[1:]) + (0 if fast else sizes.features),
-            floats_per_edge=10 * self.heads * len(steps) * attends if fast else 2 * sum(widths),
+            floats_per_edge=2 * sum(widths) if makes_messages else 10 * self.heads * len(steps) * attends,
+            sampled_hops=max(len(steps), 1),
+            takes_blocks=fast and not self.virtual_node,
         )
         return sum(widths[0 if self.embed_channels else 1 :]) if self.jump and steps else widths[-1]
 
@@ -120,7 +138,10 @@ class Stack(Encoder):
             if self.layers:
                 kept, x = [x] if self.jump else [], self.dropout(x.relu())
         for hop, block in enumerate(_blocks(inputs, len(self.layers))):
-            x = self._hop_in_pieces(hop, x, block)
+            if isinstance(layer := self.layers[hop], Foreign):
+                x = self._after_layer(hop, layer(x, inputs), x, block)
+            else:
+                x = self._hop_in_pieces(hop, x, block)
             if self.jump:
                 kept = [*map(block.own, kept), x]
             if hop < len(self.norms):
@@ -130,7 +151,9 @@ class Stack(Encoder):
         return torch.cat(kept, 1) if kept else x.to_dense()
 
     def _hop(self, hop: int, x: Features, block: Block) -> Tensor:
-        out = self.layers[hop](x, block)
+        return self._after_layer(hop, self.layers[hop](x, block), x, block)
+
+    def _after_layer(self, hop: int, out: Tensor, x: Features, block: Block) -> Tensor:
         if self.residual:
             out = out + self.skips[hop](block.own_rows(x)).to_dense()
         if hop == len(self.norms):
@@ -139,7 +162,7 @@ class Stack(Encoder):
         return self.norms[hop](out).relu_() if self.needs.hops else self.norms[hop](out).relu()
 
     def _hop_in_pieces(self, hop: int, x: Features, block: Block) -> Tensor:
-        if torch.is_grad_enabled() or self.needs.hops is None or block.num_targets <= 4 * INFERENCE_ROWS:
+        if torch.is_grad_enabled() or self.training or block.num_targets <= 4 * INFERENCE_ROWS:
             return self._hop(hop, x, block)
         out = None
         for rows in torch.arange(block.num_targets, device=block.places.device).split(INFERENCE_ROWS):
@@ -262,30 +285,23 @@ class DeepResidual(Encoder):
 
 
 class External(Encoder):
-    """A user's own module, called as `module(x, edge_index)` on the whole graph."""
+    """A user's own model, or one of PyG's. It takes one graph: the whole, a batch of graphs, or a sampled part."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.own = module
 
     def build(self, sizes: Sizes, outputs: int | None) -> int:
-        if not isinstance(self.own, WholeGraph):
-            self.own = WholeGraph(self.own, sizes)
-        # A trial on two joined nodes fills in lazy sizes and shows the width.
-        edges = Sparse(Pattern(torch.arange(3), torch.tensor([1, 0]), 2), torch.ones(2))
-        trial = Block(edges, edge_attr=torch.ones(2, sizes.edge_features))
-        try:
-            with torch.no_grad():
-                width = self.own.eval()(torch.ones(2, sizes.features), trial).size(1)
-        except (RuntimeError, TypeError) as error:
-            raise UserError(
-                f"The encoder failed on module(x, edge_index) with {sizes.features} features: {error}"
-            ) from error
-        self.own.train()
+        self.own = own = Foreign(self.own.module if isinstance(self.own, Foreign) else self.own, sizes)
+        own.choose_features()
+        width = own.try_out(sizes.features)
         if outputs not in (None, width):
             raise UserError(f"The Conv head needs {outputs} outputs, and the encoder gives {width}.")
-        self.needs = Needs(None, floats_per_node=sizes.features + 6 * width, floats_per_edge=2 * width)
+        depth = depth_of(own.module)
+        self.needs = Needs(
+            None, floats_per_node=sizes.features + 6 * width, floats_per_edge=2 * width * depth, sampled_hops=depth
+        )
         return width
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.own(inputs.x, inputs.blocks[0])
+        return self.own(inputs.x, inputs)

@@ -101,6 +101,22 @@ class GINConv(BlockLayer, pyg.GINConv):
         return block.aggregate(block.summed, x, 1 + self.initial_eps)
 
 
+class GINEConv(BlockLayer, pyg.GINEConv):
+    """Each message is the ReLU of its source plus its edge's mapped features. Edge weights weigh the sum."""
+
+    reads_in_place = False
+
+    @classmethod
+    def covers(cls, options: dict[str, Any]) -> bool:
+        return options.keys() <= {"eps", "train_eps"}
+
+    def forward(self, x: Features, block: Block) -> Tensor:
+        assert block.edge_attr is not None
+        x, (from_sources, to_targets) = x.to_dense(), block.incidence
+        messages = add_linear(from_sources @ (x + self.lin.bias), block.edge_attr, self.lin.weight).relu_()
+        return self.nn(torch.addcmul(to_targets @ messages, block.own(x), 1 + self.eps))
+
+
 class GATConv(BlockLayer, pyg.GATConv):
     """Edge weights, which PyG's layer does not take, multiply attention before it is normalised."""
 

@@ -321,7 +321,7 @@ class Task(LightningModule):
     def training_step(self, batch: Batch, index: int) -> Tensor:
         assert batch.weight is not None
         ranks, total = self.trainer.world_size, None
-        for name, loss in self.losses(batch).items():
+        for name, loss in (self.losses(batch) | self.encoder.losses()).items():
             # DDP averages the ranks' gradients, and the weights already sum to 1 over all of them.
             loss = (loss * batch.weight).sum() * ranks if loss.dim() else loss
             self._losses[name].append((loss.detach(), batch.supervised))

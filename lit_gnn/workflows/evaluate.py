@@ -23,7 +23,7 @@ USUAL_SEEDS = 10
 
 
 def add_options(parser: LightningArgumentParser) -> None:
-    text = "Runs, counting up from --seed_everything. Unless set, 10; with folds, one for each fold."
+    text = "Runs, counting up from --seed_everything. Unless set, 10, or one for each fold or column of the masks."
     parser.add_argument("--seeds", type=int | None, help=text)
     parser.add_argument("--grid", type=str | None, help="A YAML file or shipped name: options and the values to try.")
     parser.add_argument("--test", type=bool, default=True, help="False leaves test items unscored, to choose settings.")
@@ -39,11 +39,13 @@ def read_grid(name: str | None) -> list[dict[str, Any]]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def repeats(config: Namespace) -> list[tuple[int, int | None]]:
-    """Each run's seed and fold."""
+def repeats(config: Namespace, mask_columns: int) -> list[tuple[int, int | None]]:
+    """Each run's seed and fold. `mask_columns` counts the data's own splits, where it has several."""
     split, first = Split(**config.data.init_args.split), int(config.seed_everything)
     if config.seeds is not None and config.seeds < 1:
         raise UserError("--seeds must be at least 1.")
+    if mask_columns and not split.file and split.kind in (None, "public", "full"):
+        return [(first + number, fold) for number in range(config.seeds or 1) for fold in range(mask_columns)]
     if split.obeys_run or not (split.kind == "folds" or split.file):
         return [(first + number, None) for number in range(config.seeds or USUAL_SEEDS)]
     folds = len(split.fold_list()) if split.file else split.folds
@@ -146,10 +148,11 @@ def _result(series: Series, name: str, config: Namespace) -> dict[str, Any]:
 def main(command: str, args: list[str]) -> None:
     program = Program(command, args, add_options)
     series, settings = Series(program, args), read_grid(program.config.grid)
-    is_grid, runs, plans = bool(settings[0]), repeats(program.config), []
+    is_grid, plans = bool(settings[0]), []
     for number, setting in enumerate(settings):
         config = series.config(setting)
         first = series.run(config, "", keeps_files=False).prepare()  # a bad setting stops the study now, not later
+        runs = repeats(program.config, first.problem.prepared.layout.folds)
         plans.append(list(_planned(config, f"setting{number}_" if is_grid else "", runs)))
     configs = {labels["folder"]: config for plan in plans for labels, config in plan}
     series.claim(first, list(configs), grid=settings, test=program.config.test)

@@ -20,20 +20,26 @@ def full_batch_bytes(data: Prepared, needs: Needs) -> int:
     return 4 * needs.floats_per_node * data.layout.num_nodes + per_entry * len(data.senders.col)
 
 
+def can_score_whole(data: Prepared, needs: Needs, device: torch.device) -> bool:
+    """Without gradients, about a third of a training step's activations are alive at once."""
+    return full_batch_bytes(data, needs) / 3 < free_bytes(device) / 2
+
+
 def choose_loader(asked: str, data: Prepared, needs: Needs, device: torch.device) -> Literal["full", "sampled"]:
     needed, free = full_batch_bytes(data, needs), free_bytes(device)
     if hosted.stays_on_host(data.x, device):  # a full step would bring them all over
         needed += hosted.dense_bytes(data.x)
-    local = (
-        "Sampling needs GCN, GAT, SAGE, GIN or Separate layers, with no batch norm, virtual node or consistency loss."
-    )
-    if asked == "sampled" and needs.hops is None:
-        raise UserError(f"This model needs the whole graph. {local}")
-    if asked == "sampled" or (asked == "auto" and needs.hops is not None and needed > min(COMFORTABLE_BYTES, free / 2)):
+    samples = needs.hops is not None or needs.sampled_hops > 0
+    if asked == "sampled" and not samples:
+        raise UserError("This model needs the whole graph: a consistency loss cannot be sampled.")
+    # A model that takes one graph changes more with sampling, so it is sampled only where it must be.
+    limit = free / 2 if needs.hops is None else min(COMFORTABLE_BYTES, free / 2)
+    if asked == "sampled" or (asked == "auto" and samples and needed > limit):
         return "sampled"
     if needed > free:
+        unless = "" if samples else ", with no consistency loss"
         raise UserError(
             f"A full batch of {data.layout.num_nodes:,} nodes needs about {needed / 2**30:.1f} GB, and "
-            f"{free / 2**30:.1f} GB is free. Use --data.loader sampled.{'' if needs.hops else ' ' + local}"
+            f"{free / 2**30:.1f} GB is free. Use --data.loader sampled{unless}."
         )
     return "full"

@@ -10,11 +10,16 @@ from lit_gnn import gpu
 from lit_gnn.data.loading import fixed
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View, receptive_field
+from lit_gnn.data.loading.subgraphs import as_one_graph
 from lit_gnn.schema import Inputs, Needs, derive_seed
 from lit_gnn.sparse import Features, Pattern, Sparse
 
 SCORED_AT_ONCE = 2**16
 USUAL_FANOUT = 15, 10  # at the nearest hop, and at each further one
+
+
+def usual_fanout(hops: int) -> list[int]:
+    return [USUAL_FANOUT[0]] + [USUAL_FANOUT[1]] * (hops - 1)
 
 
 class Sampler(ABC):
@@ -59,10 +64,30 @@ class Sampled(Exact):
     def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
         if generator is None:
             return super().inputs(view, examples, None)
-        fanout = self.fanout or [USUAL_FANOUT[0]] + [USUAL_FANOUT[1]] * (self.needs.hops or 0)
+        fanout = self.fanout or usual_fanout(self.needs.hops or 0)
         arguments = view, gpu.send(examples.query, view.block.places.device), self.needs, fanout, generator
         tree = fixed.sampled_tree(*arguments) if gpu.is_fast(view.block.places.device) else None
         return tree or receptive_field(*arguments)
+
+
+@dataclass
+class Subgraphs(Sampler):
+    """For a model that takes one graph: the sampled edges of all hops together, as PyG's NeighborLoader gives."""
+
+    fanout: list[int]
+    scores_whole: bool  # the whole graph fits in memory without gradients, so scores need no sample
+    description, usual_batch_size, draws = "sampled subgraphs", 1024, True
+
+    def __post_init__(self) -> None:
+        self.shares_inputs = self.scores_whole
+
+    def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
+        query = gpu.send(examples.query, view.block.places.device)
+        if generator is None and self.scores_whole:
+            return receptive_field(view, query, Needs(None))
+        generator = generator or self.generator(query.device, 0)
+        inputs, rows = receptive_field(view, query, Needs(len(self.fanout)), self.fanout, generator)
+        return Inputs(inputs.x, [as_one_graph(inputs.blocks)]), rows
 
 
 @dataclass
@@ -97,6 +122,7 @@ class WholeGraphs(Sampler):
         col = pattern.col + (order - nodes).index_select(0, pattern.row)
         block = view.block.take(Pattern(pattern.rowptr, col, len(nodes)), entries)
         block.edges.symmetric, block.constant = view.block.edges.symmetric, x[nodes]
+        block.attributes = block.attributes.take("nodes", nodes).take("graphs", query)
         graphs = Sparse(Pattern(gpu.send(chosen.rowptr, device), order, len(nodes)))
         # Each node is in one graph, so the backward pass needs no sort.
         by_node = Pattern(torch.arange(len(nodes) + 1, device=device), graphs.pattern.row, count)

@@ -26,6 +26,7 @@ from lit_gnn.data.preprocessor import FeatureOptions
 from lit_gnn.data.problems import given, preparing, record, splits, state, targets, views
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts, Split
+from lit_gnn.data.problems.transforms import Transform, Transformer
 from lit_gnn.data.problems.views import Masks, Named, WholeGraph
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Request, Sizes, Target, TreeRows
@@ -195,6 +196,8 @@ class Problem(ABC):
             raise UserError("--data.split.hide cannot be 0 here: the model would read each answer from its inputs.")
         if self.hidden_share and not (self.label_inputs or self.level == "edges"):
             raise UserError("--data.split.hide has nothing to hide: no label is an input of this task.")
+        if not view.x.shape[1]:
+            raise UserError("The nodes have no features. Set --data.structure or --data.embed_ids to true.")
         item_x = self.item_features(view, self.examples_of(torch.zeros(1, dtype=torch.int64)))
         return Sizes(
             features=view.x.shape[1],
@@ -206,6 +209,9 @@ class Problem(ABC):
             ordered=layout.ordered,
             channels=view.block.channels,
             typed=data.preprocessor.typed,
+            own_features=self._own_width(view),
+            attributes=views.attribute_forms(view),
+            degrees=views.degree_counts(view.block, self.nodes_seen(layout, data.query, data.parts, "train")),
         )
 
     # Views.
@@ -215,6 +221,7 @@ class Problem(ABC):
         if device != self.device:
             self._views.clear()
             vars(self).pop("whole", None)
+            vars(self).pop("_transformer", None)
         self.device = device
 
     @cached_property
@@ -241,13 +248,35 @@ class Problem(ABC):
         """The stage's view, less what would give these items' answers away."""
         usual = self.view(stage)
         labels = None if usual.label_mask is None else usual.label_mask.index_fill(0, rows, False)
-        return self.make_view(replace(Masks.of(usual), labels=labels), replace(usual.block))
+        return self.make_view(
+            replace(Masks.of(usual), labels=labels), None if self.transforms else replace(usual.block)
+        )
 
     def make_view(self, masks: Masks, block: Block | None = None) -> View:
         """`block` holds the edges of `masks`, where they have been cut out already."""
         block = self.whole.block_of(masks.edges) if block is None else block
         derived = self.derived_features(View(block, self.whole.x, masks.edges, masks.labels))
-        return View(block, join(self.whole.x, *derived.values()), masks.edges, masks.labels, masks.nodes, derived)
+        x, graph_index = self.whole.x, self.prepared.layout.graph_index
+        if self.transforms:
+            block, x, added = self._transformer(block, masks)
+            derived |= added
+        if graph_index is not None and self.level != "graphs":
+            block.attributes = block.attributes.with_batch(graph_index.to(self.device))
+        return View(block, join(x, *derived.values()), masks.edges, masks.labels, masks.nodes, derived)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [*self.source.transforms(), *self.features.transform]
+
+    @cached_property
+    def _transformer(self) -> Transformer:
+        data = self.prepared
+        return Transformer(self.transforms, self.whole.x, data.preprocessor.ids is not None, data.layout.graph_index)
+
+    def _own_width(self, view: View) -> int:
+        """The number of features that are neither learned nor derived."""
+        ids = self.prepared.preprocessor.ids
+        return view.x.shape[1] - sum(x.size(1) for x in view.derived.values()) - (0 if ids is None else len(ids))
 
     def derived_features(self, view: View) -> Named:
         """The nodes' features that depend on what the view holds, by name."""
@@ -258,7 +287,9 @@ class Problem(ABC):
         preprocessor = self.prepared.preprocessor
         ids = [("learned embedding",) * 2] * (0 if preprocessor.ids is None else len(preprocessor.ids))
         derived = [(name, name) for name, x in self.view("train").derived.items() for _ in range(x.size(1))]
-        return preprocessor.feature_names() + ids + derived
+        own, width = preprocessor.feature_names(), self._own_width(self.view("train"))
+        own = own[:width] + [("transform", f"x{number}") for number in range(len(own), width)]
+        return own + ids + derived
 
     # Examples.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from lit_gnn.data.edges import adjacency, every_row, merge_repeats
@@ -83,6 +84,8 @@ def _split_kind(problem: "Problem") -> str:
     split, given = problem.split, problem.has_own_split(problem.graph)
     if split.obeys_run:
         split, given = split.of_run(record.read_kind(str(split.file))), True
+    if split.kind != "folds" and not split.file and problem.graph.folds:
+        split = replace(split, fold=0)  # it has picked a column of the masks already
     return split.resolve(problem.split_kinds, problem.level, given, problem.is_timed(problem.graph))
 
 
@@ -142,7 +145,7 @@ def _fit_preprocessor(problem: "Problem", read: _Read, parts: Parts) -> Preproce
         edges = edges[read.edge_of_row]
     recurring = problem.level == "edges" and parts.kind == "time"
     seen = TrainingRows(nodes, edges, graphs, meets_scored_nodes=graphs is None and (nodes is None or recurring))
-    return Preprocessor.fit(read.graph, read.layout.node_keys, seen, problem.features)
+    return Preprocessor.fit(read.graph, read.layout.node_keys, seen, problem.features, bool(problem.transforms))
 
 
 def _encode(
@@ -157,6 +160,12 @@ def _encode(
         edge_x = zeros.scatter_reduce(0, index, edge_x, "mean", include_self=False)
     graphs = preprocessor.graphs
     graph_x = None if graphs is None else graphs.transform_densely(graph.graphs, len(subject.keys))
+    named = graph.attributes
+    if named.edges and read.edge_of_row is not None:  # a merged edge has its first row's
+        rows = torch.arange(len(read.edge_of_row))
+        named = named.take(
+            "edges", rows[: layout.num_edges].scatter_reduce(0, read.edge_of_row, rows, "amin", include_self=False)
+        )
     graph.types, graph.edges = [], Items()
     problem.forget_source()
 
@@ -164,6 +173,8 @@ def _encode(
     hides_edges = any(problem.edges_seen(layout, subject.query, parts, stage) is not None for stage in STAGES)
     has_channels = bool(views.channel_table(layout, preprocessor.typed, both_ways).any())
     traced = hides_edges or has_channels or layout.edges.weight is not None or edge_x is not None
+    traced |= bool(named.edges)
     senders, edge_of_entry = adjacency(layout.edges.index, layout.num_nodes, both_ways or not layout.directed, traced)
     items = subject.query, subject.keys, subject.y, parts, subject.target
-    return Prepared(layout, *items, preprocessor, x, edge_x, graph_x, senders, edge_of_entry, learnt, graph.notes)
+    features = preprocessor, x, edge_x, graph_x
+    return Prepared(layout, *items, *features, senders, edge_of_entry, learnt, graph.notes, named)

@@ -1,29 +1,75 @@
 """A graph from PyG's objects."""
 
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 
 from lit_gnn.data.graph import Graph, Source
+from lit_gnn.data.sources import given_splits, own_transforms
 from lit_gnn.data.sources.hetero import typed_graph_of
-from lit_gnn.data.sources.pyg import graph_of
+from lit_gnn.data.sources.pyg import checked, graph_of
 from lit_gnn.errors import UserError
 
 
 class FromPyG(Source):
-    """A PyG dataset; or, from Python, one Data or HeteroData object, or a list of Data objects.
+    """A PyG or OGB dataset; or, from Python, one Data or HeteroData object, or a list of Data objects.
 
     Args:
         dataset: A dataset by class_path. It is directed unless every edge stands both ways.
+        transform_first: Runs the dataset's transform once, before the split, and allows a pre_transform for links.
+            Whatever they compute from the edges then holds the held-out ones.
     """
 
-    def __init__(self, dataset: Dataset | None = None) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Dataset | None = None, transform_first: bool = False) -> None:
+        self.dataset, self.transform_first = dataset, transform_first
 
-    def read(self) -> Graph:
+    def transforms(self) -> list[Callable[[Any], Any]]:
+        return self.graph.later_transforms
+
+    def _objects(self) -> tuple[list[Any], list[Callable[[Any], Any]]]:
+        """The dataset's graphs, and the steps of its transform that they have yet to pass."""
         if self.dataset is None:
             raise UserError("This run took its graph from Python. Pass it again, or set --data.source.dataset.")
-        graphs = [self.dataset] if isinstance(self.dataset, Data | HeteroData) else list(self.dataset)
-        if any(isinstance(graph, HeteroData) for graph in graphs):
-            if len(graphs) > 1:
-                raise UserError("Many HeteroData graphs cannot be read. Give one, or call to_homogeneous() on each.")
-            return typed_graph_of(graphs[0])
-        return graph_of(graphs[0] if len(graphs) == 1 else Batch.from_data_list(graphs))
+        if isinstance(self.dataset, Data | HeteroData):
+            return [self.dataset], []
+        plain, steps = copy(self.dataset), own_transforms.steps_of(getattr(self.dataset, "transform", None))
+        if steps:
+            plain.transform = None
+        if not (graphs := list(plain)):
+            raise UserError("The dataset holds no graphs.")
+        if self.transform_first or not isinstance(graphs[0], Data):
+            return own_transforms.run_now(graphs, steps), []
+        return own_transforms.divide(graphs, steps)
+
+    def read(self) -> Graph:
+        graphs, later = self._objects()
+        graph = _one_graph(graphs)
+        graph.later_transforms = later
+        if hasattr(self.dataset, "get_idx_split"):
+            given_splits.obey_idx_split(graph, self.dataset.get_idx_split())
+        if hasattr(self.dataset, "get_edge_split"):
+            given_splits.obey_edge_split(graph, self.dataset.get_edge_split())
+        for step in own_transforms.steps_of(getattr(self.dataset, "pre_transform", None)):
+            if not self.transform_first and not isinstance(step, own_transforms.HARMLESS):
+                graph.pre_transform = getattr(step, "__name__", type(step).__name__)
+        return graph
+
+
+def _one_graph(graphs: list[Any]) -> Graph:
+    if any(isinstance(graph, HeteroData) for graph in graphs):
+        if len(graphs) > 1:
+            raise UserError("Many HeteroData graphs cannot be read. Give one, or call to_homogeneous() on each.")
+        return typed_graph_of(graphs[0])
+    graphs = [checked(data) for data in graphs]
+    if given_splits.is_link_split(graphs):
+        graph = graph_of(graphs[0])
+        graph.pairs = given_splits.joined_parts([given_splits.labelled_pairs(one, one.num_nodes) for one in graphs])
+        return graph
+    if len(graphs) == 1:
+        return graph_of(graphs[0])
+    try:
+        return graph_of(Batch.from_data_list(graphs))
+    except (KeyError, RuntimeError) as error:
+        raise UserError(f"The graphs must have the same attributes, of the same widths: {error!r}") from error
