@@ -42,6 +42,11 @@ class Target:
         """The rarer of two classes."""
         return int(self.shares[1] <= self.shares[0])
 
+    def reads_like(self, other: "Target") -> bool:
+        """Whether a model's outputs mean the same under both."""
+        names = ("objective", "name", "classes", "shares", "knee", "mean", "std")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
     def scale(self, y: Tensor) -> Tensor:
         return (((y if self.knee is None else (y / self.knee).asinh()) - self.mean) / self.std).float()
 
@@ -184,3 +189,5 @@ class Data(Protocol):
         """Makes later batches for this model on this device."""
 
     def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...

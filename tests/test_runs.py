@@ -223,3 +223,13 @@ def test_wandb_runs_are_kept(monkeypatch, tmp_path):
     with wandb.init() as callers:
         lit_gnn.fit("node/example", options={"config": "wandb", "trainer.max_epochs": 1, "report": False})
         assert wandb.run is callers and callers.summary["epochs"] == 1
+
+
+@pytest.mark.parametrize("file, column", [("n.csv", "kind"), ("n.csv", "size"), ("e.csv", "target")])
+def test_going_on_refuses_edited_data(file, column):
+    write_tables()
+    fit(NODES, epochs=1)
+    table = pd.read_csv(file)
+    table.loc[0, column] = table.loc[1, column]
+    table.to_csv(file, index=False)
+    assert "has changed" in fails("fit --ckpt_path run --trainer.max_epochs 2")

@@ -91,7 +91,12 @@ class BaseData(LightningDataModule):
 
     def make_sampler(self, needs: Needs) -> Sampler:
         """Settles `loader` too, so that the run's config holds the choice."""
-        self.loader = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device)
+        chosen = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device)
+        if self.loader == "auto" and self.trainer is not None:
+            # Ranks differ in free memory, and would wait for each other for ever if their steps differed.
+            any_samples = self.trainer.strategy.reduce_boolean_decision(chosen == "sampled", all=False)
+            chosen = "sampled" if any_samples else "full"
+        self.loader = chosen
         if self.loader == "full":
             return Exact(needs)
         if self.fanout is not None and len(self.fanout) != needs.hops:
@@ -135,8 +140,11 @@ class BaseData(LightningDataModule):
 
     def check_unchanged(self) -> None:
         restored = self.problem.restored
-        if restored is not None and not state.splits_alike(restored, self.problem.prepared):
-            raise UserError("The data has changed since this run began, so it cannot go on. Start a new run.")
+        if restored is not None and not state.is_unchanged(restored, self.problem.prepared):
+            raise UserError(
+                "The data has changed since this run began, so it cannot go on. Start a new run, from these weights "
+                "if you like, with --model.pretrained."
+            )
 
 
 class NodeData(BaseData):

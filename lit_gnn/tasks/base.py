@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
-from pytorch_lightning import LightningModule
 from pytorch_lightning.cli import LRSchedulerCallable
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -23,7 +22,9 @@ from lit_gnn.nn.network import Network
 from lit_gnn.nn.trees import Trees, fit_trees
 from lit_gnn.objectives import LOWER_IS_BETTER, Objective, objective_for
 from lit_gnn.schema import Batch, Data, Inputs, Needs, ObjectiveName, Request, Sizes, derive_seed
+from lit_gnn.tasks.conventions import Conventional
 from lit_gnn.tasks.optimizers import make_optimizer
+from lit_gnn.tasks.pretrained import start_from
 from lit_gnn.tasks.schedules import WarmupCosine, run_length
 
 NOT_FINITE = "Lower --model.lr, or set --trainer.gradient_clip_val 1; check the features for huge values."
@@ -47,7 +48,7 @@ class Asked:
     trees: bool | None
 
 
-class Task(LightningModule):
+class Task(Conventional):
     kind: str  # of the matching DataModule: Node, Link, Edge or Graph
     network: Network  # once it is built
     objective: Objective
@@ -79,7 +80,7 @@ class Task(LightningModule):
             lr_scheduler: WarmupCosine, or a class of torch.optim.lr_scheduler.
             monitor: The validation metric, or loss, that picks the best epoch. Unless set, the objective's.
             class_weights: Weighs each class equally in the loss.
-            pretrained: A checkpoint whose encoder starts this run.
+            pretrained: A checkpoint that starts this run: its encoder, and on the same task and target its head too.
             freeze: Leaves the pretrained encoder as it is.
             trees: Blends the head with boosted trees on each item's columns and history. Unless set, for Blend.
             loss: For a number: mse predicts its mean, as is usual; mae its median, and MAE picks the best epoch.
@@ -102,13 +103,14 @@ class Task(LightningModule):
             lr_scheduler,
         )
         self.pretrained, self.frozen, self.asked_loss = pretrained, freeze, loss
-        self.config: dict[str, Any] | None = None  # the command line's, to rebuild this from a checkpoint
+        self.origin: str | None = None  # what a pretrained checkpoint gave, in words
         self.request: Request | None = None
         self.scored: dict[str, Scored] = {}
         self.scores: dict[str, dict[str, float]] = {}
         self.epoch_metrics: dict[str, float] = {}
         self._outputs: list[tuple[Tensor, ...]] = []
         self._losses: dict[str, list[tuple[Tensor, int]]] = defaultdict(list)
+        self._steps_in_metrics = 0
         self._embedded: tuple[Inputs, Tensor] | None = None
         self._ahead: tuple[Inputs, Tensor, list[int]] | None = None
 
@@ -157,6 +159,8 @@ class Task(LightningModule):
         """Prepares the data and, on the first call, makes the network for its sizes."""
         if not isinstance(data, Data) or data.kind != self.kind:
             raise UserError(f"{self.kind}Task needs a {self.kind}Data as its DataModule, not {type(data).__name__}.")
+        if self.loaded_data is not None:
+            data.load_state_dict(self.loaded_data)
         earlier = read_checkpoint(self.pretrained) if self.pretrained and not self.is_built else None
         if self.request is None:
             self.request = replace(self.make_request(), pretrained=earlier and earlier["lit_gnn"]["data"])
@@ -168,7 +172,7 @@ class Task(LightningModule):
         trees = fit_trees(data.tree_rows(), sizes.target, median) if self.request.reads_trees else None
         self._build_network(sizes, trees)
         if earlier is not None:
-            self._start_from(earlier["state_dict"])
+            self.origin = start_from(self.network, earlier, str(self.pretrained))
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Makes the network from a checkpoint alone."""
@@ -199,22 +203,8 @@ class Task(LightningModule):
                     f"{DO_NOT_FIT} They are for {ours} {name.replace('_', ' ')}, and the data has {theirs}."
                 )
 
-    def _start_from(self, weights: dict[str, Tensor]) -> None:
-        prefix = "network.encoder."
-        theirs = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
-        ours = self.encoder.state_dict()
-        for name in sorted(ours.keys() | theirs.keys()):
-            shapes = [list(side[name].shape) if name in side else "absent" for side in (theirs, ours)]
-            if shapes[0] != shapes[1]:
-                raise UserError(
-                    f"The encoder in {self.pretrained} differs from this one: {name} is {shapes[0]} there and "
-                    f"{shapes[1]} here. Give both runs the same --model.encoder and feature options, and no Conv head."
-                )
-        self.encoder.load_state_dict(theirs)
-
     def setup(self, stage: str) -> None:
-        if self.trainer.precision not in ("32-true", "16-mixed", "bf16-mixed"):
-            raise UserError("--trainer.precision must be 32-true, bf16-mixed or 16-mixed.")
+        super().setup(stage)
         with torch.inference_mode(False):
             self.build(self.data)
             self.data.serve(self.needs, self.trainer.strategy.root_device)
@@ -317,6 +307,7 @@ class Task(LightningModule):
         else:
             torch.manual_seed(seed)
         self.epoch_metrics.clear()
+        self._steps_in_metrics = 0
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         assert batch.weight is not None
@@ -329,12 +320,25 @@ class Task(LightningModule):
         assert total is not None
         return total
 
-    def on_train_epoch_end(self) -> None:
+    def _record(self, metrics: dict[str, float]) -> None:
+        self.epoch_metrics.update(metrics)
+        self.publish(metrics)
+
+    def _record_training(self) -> None:
+        """The epoch's mean losses so far. Validation asks first, since callbacks may decide as it ends."""
+        if (count := len(self._losses.get("loss", ()))) == self._steps_in_metrics:
+            return
+        self._steps_in_metrics = count
+        metrics: dict[str, float] = {"epoch": self.current_epoch}
         for name, steps in self._losses.items():
-            total = sum(loss * count for loss, count in steps) / sum(count for _, count in steps)
-            self.epoch_metrics[f"train/{name}"] = value = float(self.trainer.strategy.reduce(total))
+            total = sum(loss * items for loss, items in steps) / sum(items for _, items in steps)
+            metrics[f"train/{name}"] = value = float(self.trainer.strategy.reduce(total))
             if not math.isfinite(value):
                 raise Diverged(f"The {name} became {value} in epoch {self.current_epoch}. {NOT_FINITE}")
+        self._record(metrics)
+
+    def on_train_epoch_end(self) -> None:
+        self._record_training()
         self._losses.clear()
         self._step_scheduler()
         for logger in self.loggers:
@@ -424,14 +428,14 @@ class Task(LightningModule):
         return self.objective.facts() | {"blend": dict(blend)}
 
     def _watch(self, out: Tensor, y: Tensor) -> None:
-        """Each epoch needs the loss and the monitored metric only. `self.log` would cost more than both."""
+        """Each epoch needs the loss and the monitored metrics only."""
         values = {"loss": float(self.objective.loss(out, y).mean())}
-        values |= self.objective.score(out, y, [self.monitor] if self.monitor != "loss" else [])
+        wanted = [self.monitor, *self.watched_metrics()]
+        values |= self.objective.score(out, y, [name for name in self.objective.metrics if name in wanted])
         if self.monitor not in values:
             raise UserError(f"The validation part has too few classes for {self.monitor}. Use --model.monitor loss.")
-        for name, value in values.items():
-            self.epoch_metrics[f"val/{name}"] = value
-            self.trainer.callback_metrics[f"val/{name}"] = torch.tensor(value, dtype=torch.float64)
+        self._record({f"val/{name}": value for name, value in values.items()})
+        self._record_training()
 
     def on_validation_epoch_end(self) -> None:
         self._end_stage("val")

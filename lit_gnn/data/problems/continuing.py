@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from lit_gnn.data.graph import UNUSED
 from lit_gnn.data.keys import find
@@ -40,6 +41,17 @@ def take_target(subject: "Subject", earlier: dict[str, Any]) -> None:
         codes = torch.tensor([theirs.classes.index(name) for name in subject.target.classes])
         subject.y = torch.where(subject.y < 0, subject.y, codes[subject.y.clamp(min=0)])
     subject.target = replace(theirs, own_negatives=subject.target.own_negatives)
+
+
+def with_new_range(target: Target, y: Tensor) -> Target:
+    """A taken-over number keeps its scale, and follows these training labels in its range and its total."""
+    if target.objective != "regression":
+        return target
+    scaled = target.scale(y)
+    bounds = [min(target.bounds[0], float(scaled.min())), max(target.bounds[1], float(scaled.max()) + 1)]
+    if target.knee is None:
+        return replace(target, bounds=bounds)
+    return replace(target, bounds=bounds, raw_mean=float(y.mean()), raw_variance=float(y.var()), count=len(y))
 
 
 def keep_parts(problem: "Problem", subject: "Subject", parts: Parts, earlier: dict[str, Any]) -> list[str]:

@@ -64,7 +64,7 @@ def is_unchanged(stored: dict[str, Any], data: Prepared) -> bool:
     """Whether the split, the labels, the edges and the features are those that the checkpoint's run had."""
     if not splits_alike(stored, data):
         return False
-    if stored["fingerprint"] is None:  # format 1 kept none
+    if stored.get("fingerprint") is None:  # format 1 kept none
         return True
     sums = zip(stored["fingerprint"], fingerprint(data), strict=False)
     return all(abs(then - now) <= rounding for (then, rounding), (now, _) in sums)

@@ -1,0 +1,101 @@
+"""What Lightning's users expect of any module, for one whose weights are made from the data's sizes."""
+
+import inspect
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.callbacks import Callback, StochasticWeightAveraging, WeightAveraging
+
+from lit_gnn.checkpoints import read_checkpoint
+from lit_gnn.described import Described
+from lit_gnn.errors import UserError
+
+NEEDED_HOOKS = (
+    "setup",
+    "on_train_epoch_start",
+    "on_train_epoch_end",
+    "validation_step",
+    "on_validation_epoch_end",
+    "test_step",
+    "on_test_epoch_end",
+    "on_save_checkpoint",
+)
+
+
+class Conventional(Described, LightningModule):
+    config: dict[str, Any] | None = None  # the command line's, to rebuild this from a checkpoint
+    loaded_data: dict[str, Any] | None = None  # the split and the encoders that came with `load_from_checkpoint`
+    _items_in_batch = 1
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """Makes the network from a checkpoint alone."""
+        raise NotImplementedError
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str | None = None,
+        hparams_file: None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        trust: Sequence[str] = (),
+        **arguments: Any,
+    ) -> Self:
+        """The task with its weights, with no data at hand. `arguments` replace those that it was made with.
+
+        `trust` lists your own modules that the checkpoint may import.
+        """
+        from lit_gnn.tasks.loading import stored_arguments
+
+        if hparams_file is not None or strict is False:
+            raise UserError("A task loads whole. Drop hparams_file and strict; `pretrained=` takes an encoder alone.")
+        checkpoint = read_checkpoint(checkpoint_path)
+        task = cls(**stored_arguments(cls, checkpoint, str(checkpoint_path), set(arguments), trust), **arguments)
+        task.restore(checkpoint)
+        task.on_load_checkpoint(checkpoint)
+        task.loaded_data = checkpoint["lit_gnn"]["data"]
+        return task if map_location is None else task.to(map_location)
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision not in ("32-true", "16-mixed", "bf16-mixed"):
+            raise UserError("--trainer.precision must be 32-true, bf16-mixed or 16-mixed.")
+        self.save_hyperparameters(self.config["model"]["init_args"] if self.config else self.init_args())
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Refuses what could not work. This hook runs before any callback's setup."""
+        for name, cls in product(NEEDED_HOOKS, type(self).__mro__):
+            hook = vars(cls).get(name)
+            is_users = issubclass(cls, Conventional) and not cls.__module__.startswith("lit_gnn.")
+            if hook and is_users and name not in inspect.unwrap(hook).__code__.co_names:
+                raise UserError(f"{cls.__name__}.{name} must call super().{name}, where the task does its own work.")
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, StochasticWeightAveraging | WeightAveraging):
+                raise UserError(
+                    f"{type(callback).__name__} copies the model before it has weights, and its average never becomes "
+                    "the best checkpoint. Use --average 0.99, or the callback lit_gnn.callbacks.average.Average."
+                )
+        return []
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        vars(self)["_items_in_batch"] = getattr(batch, "size", 1)
+        return batch
+
+    def log(self, name: str, value: Any, *args: Any, batch_size: int | None = None, **kwargs: Any) -> None:
+        """An epoch's mean weighs each batch by its items. Lightning would count the batch's nodes."""
+        super().log(name, value, *args, batch_size=batch_size or self._items_in_batch, **kwargs)  # type: ignore[misc]
+
+    def watched_metrics(self) -> list[str]:
+        """The validation metrics that callbacks monitor, as NAME for val/NAME."""
+        names = (getattr(callback, "monitor", None) or "" for callback in self.trainer.callbacks)  # type: ignore[attr-defined]
+        return [name.removeprefix("val/") for name in names if name.startswith("val/")]
+
+    def publish(self, metrics: dict[str, float]) -> None:
+        """Shows these to callbacks. `self.log` would cost more than a small epoch's validation."""
+        self.trainer.callback_metrics.update(
+            {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
+        )
