@@ -48,6 +48,10 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def generator(device: torch.device, seed: int) -> torch.Generator:
+    return torch.Generator(device).manual_seed(seed)
+
+
 def fetch_later(tensor: Tensor) -> Callable[[], Tensor]:
     """Starts a copy to the host. The function returned waits for that copy, and not for the work queued after it."""
     if tensor.is_cpu:

@@ -147,7 +147,7 @@ class Stack(Encoder):
             if hop < len(self.norms):
                 if self.virtual_node:
                     x = x + self._from_virtual_node(hop, x, inputs.graphs)
-                x = self.dropout(x)
+                x = x if self._drops_with_relu else self.dropout(x)
         return torch.cat(kept, 1) if kept else x.to_dense()
 
     def _hop(self, hop: int, x: Features, block: Block) -> Tensor:
@@ -158,8 +158,15 @@ class Stack(Encoder):
             out = out + self.skips[hop](block.own_rows(x)).to_dense()
         if hop == len(self.norms):
             return out
-        # A fast layer's output is its own, and no gradient needs it.
-        return self.norms[hop](out).relu_() if self.needs.hops else self.norms[hop](out).relu()
+        out = self.norms[hop](out)
+        if self._drops_with_relu:
+            return self.dropout.after_relu_(out)
+        return out.relu_() if self.needs.hops else out.relu()
+
+    @property
+    def _drops_with_relu(self) -> bool:
+        """A fast layer's output is its own, and no gradient needs it. `jump` reads it before dropout."""
+        return bool(self.needs.hops) and not self.jump
 
     def _hop_in_pieces(self, hop: int, x: Features, block: Block) -> Tensor:
         if torch.is_grad_enabled() or self.training or block.num_targets <= 4 * INFERENCE_ROWS:

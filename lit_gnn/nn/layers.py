@@ -47,7 +47,7 @@ def _aggregates_first(block: Block, x: Features, outputs: int) -> bool:
 def _mix(block: Block, matrix: Sparse, x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """matrix @ x @ weight.T + bias, in the cheaper order."""
     if isinstance(x, Tensor) and _aggregates_first(block, x, len(weight)):
-        return F.linear(block.aggregate(matrix, x), weight, bias)
+        return linear(block.aggregate(matrix, x), weight, bias)
     out = matrix @ linear(x, weight)
     return out if bias is None else out.add_(bias)
 
@@ -71,7 +71,7 @@ class SAGEConv(BlockLayer, pyg.SAGEConv):
     def forward(self, x: Features, block: Block) -> Tensor:
         if self.root_weight and not self.normalize and isinstance(x, Tensor) and x.size(1) < NARROW:
             both = torch.cat([block.aggregate(block.mean, x), block.own(x)], 1)
-            return F.linear(both, torch.cat([self.lin_l.weight, self.lin_r.weight], 1), self.lin_l.bias)
+            return linear(both, torch.cat([self.lin_l.weight, self.lin_r.weight], 1), self.lin_l.bias)
         out = _mix(block, block.mean, x, self.lin_l.weight, self.lin_l.bias)
         if self.root_weight:
             out = add_linear(out, block.own_rows(x), self.lin_r.weight)
@@ -139,7 +139,7 @@ class GATConv(BlockLayer, pyg.GATConv):
         vectors = torch.cat([self.att_src, self.att_dst])
         if heads > 1:
             vectors = vectors.unsqueeze(2) * torch.eye(heads, device=h.device).unsqueeze(2)
-        scores = F.linear(h, vectors.view(2 * heads, -1))
+        scores = linear(h, vectors.view(2 * heads, -1))
         keep = None
         if self.training and self.drop_attention.p:
             keep = self.drop_attention(torch.ones(heads, len(edges.pattern.col), device=h.device))

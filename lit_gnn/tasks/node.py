@@ -44,6 +44,7 @@ class NodeTask(Task):
         self.asked.head = head
         self.consistency, self.views, self.sharpening = consistency, views, sharpening
         self.confidence, self.warmup = confidence, warmup
+        self._consistency_now = torch.tensor(float(consistency))  # a tensor, so that a captured step sees it change
 
     def default_head(self, sizes: Sizes) -> Head:
         return Linear()
@@ -57,12 +58,18 @@ class NodeTask(Task):
     def needs(self) -> Needs:
         return replace(self.encoder.needs, hops=None) if self.consistency else self.encoder.needs
 
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        if self.consistency:
+            self._consistency_now = self._consistency_now.to(self.device)
+            self._consistency_now.fill_(self.consistency * min(1.0, (self.current_epoch + 1) / (self.warmup + 1)))
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.y is not None
         return self._consistent_losses(batch, batch.y) if self.consistency else super().losses(batch)
 
     def _consistent_losses(self, batch: Batch, y: Tensor) -> dict[str, Tensor]:
-        everyone = Batch.of(batch.inputs, torch.arange(batch.inputs.x.shape[0], device=self.device))
+        everyone = Batch.of(batch.inputs, torch.arange(batch.inputs.x.shape[0], device=y.device))
         views = torch.stack([self(everyone).float() for _ in range(self.views)])
         loss = self.objective.loss(views[:, batch.query].flatten(0, 1), y.repeat(self.views))
         # As [views, classes, nodes]: a softmax over a short last dimension does not vectorise.
@@ -74,5 +81,4 @@ class NodeTask(Task):
         goal = (mean.clamp(min=1e-12).log() / self.sharpening).softmax(0)
         sure = mean.amax(0) >= self.confidence
         gap = ((chances - goal).square().sum(1).mean(0) * sure).mean()
-        weight = self.consistency * min(1.0, (self.current_epoch + 1) / (self.warmup + 1))
-        return {"loss": loss.view(self.views, -1).mean(0), "consistency_loss": weight * gap}
+        return {"loss": loss.view(self.views, -1).mean(0), "consistency_loss": self._consistency_now * gap}

@@ -34,7 +34,7 @@ class Sampler(ABC):
         """What the encoder needs for these examples, and their query as rows of its output."""
 
     def generator(self, device: torch.device, *seed: int) -> torch.Generator | None:
-        return torch.Generator(device).manual_seed(derive_seed(*seed)) if self.draws else None
+        return gpu.generator(device, derive_seed(*seed)) if self.draws else None
 
     def scored_at_once(self, step_size: int | None, ranks: int) -> int:
         return SCORED_AT_ONCE * ranks if self.shares_inputs else 4 * (step_size or 1)
