@@ -81,9 +81,10 @@ class Conventional(Described, LightningModule):
                 )
         return []
 
-    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+    def on_train_batch_start(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         vars(self)["_items_in_batch"] = getattr(batch, "size", 1)
-        return batch
+
+    on_validation_batch_start = on_test_batch_start = on_train_batch_start
 
     def log(self, name: str, value: Any, *args: Any, batch_size: int | None = None, **kwargs: Any) -> None:
         """An epoch's mean weighs each batch by its items. Lightning would count the batch's nodes."""

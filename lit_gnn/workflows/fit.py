@@ -49,7 +49,7 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
         stack.enter_context(tracked(run))
         run.call("fit", ckpt_path=resume and Path(resume).absolute(), weights_only=True)
         if not saver.history:
-            raise UserError("No epoch ran. Set --trainer.max_epochs to at least 1.")
+            raise UserError("No epoch ran. Raise --trainer.max_epochs, or whichever limit of the Trainer is 0.")
         if resume and loud and run.checkpoint and len(saver.history) == run.checkpoint["epoch"] + 1:
             run.say(_why_no_epoch_ran(run))
         results = _conclude(run, round(saver.seconds, 3), test)
@@ -72,7 +72,7 @@ def _why_no_epoch_ran(run: Run) -> str:
             f"No further epoch ran: the run stopped early after {done} epochs, by its {stopping.monitor}. To train "
             f"on, give a patience above {stopping.wait_count}, or --patience null."
         )
-    return f"No further epoch ran: the run has done its {done}. To train on, raise --trainer.max_epochs."
+    return f"No further epoch ran after the run's {done}. Raise --trainer.max_epochs, or the limit that ended it."
 
 
 def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:

@@ -5,7 +5,13 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import BatchSizeFinder, LearningRateFinder, LearningRateMonitor, ProgressBar
+from pytorch_lightning.callbacks import (
+    BatchSizeFinder,
+    LearningRateFinder,
+    LearningRateMonitor,
+    ModelPruning,
+    ProgressBar,
+)
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 
@@ -23,6 +29,7 @@ FIXED_OPTIONS = {
     "barebones": ((False,), KEEPS_BEST),
     "fast_dev_run": ((False,), "It cuts validation short and saves nothing; try --trainer.max_epochs 1"),
     "overfit_batches": ((0,), "It cuts validation short; try --trainer.limit_train_batches"),
+    "model_registry": ((None,), "Checkpoints stay in the run's folder"),
     "limit_val_batches": ((None,), WHOLE_PARTS),
     "limit_test_batches": ((None,), WHOLE_PARTS),
     "limit_predict_batches": ((None,), WHOLE_PARTS),
@@ -45,6 +52,8 @@ def make_trainer(options: dict[str, Any], saver: RunCheckpoint, average: float |
 
     if has(BatchSizeFinder, LearningRateFinder):
         raise UserError("A finder's choice would be missing from the run's config. Search with `lit-gnn tune`.")
+    if has(ModelPruning):
+        raise UserError("ModelPruning renames the weights, so the best could not be kept. Prune a loaded task.")
     if has(LearningRateMonitor) and not options["logger"]:
         options["logger"] = DummyLogger()  # it insists on one; its values reach metrics.csv without
     if average is not None:
