@@ -2,26 +2,29 @@
 
 import json
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 import pandas as pd
-import pyarrow as pa
 from torch_geometric.data import Data, Dataset
 
 from lit_gnn.checkpoints import checkpoint_file
-from lit_gnn.data import FromPyG, Tables
+from lit_gnn.data import FromPyG, Source, Tables
 from lit_gnn.errors import UserError, suggest
-from lit_gnn.schema import Wanted
+from lit_gnn.inference.live import LiveGraph
+from lit_gnn.inference.questions import Question
 from lit_gnn.trust import needed
 from lit_gnn.workflows import fit as fitting
-from lit_gnn.workflows import predict as predicting
 from lit_gnn.workflows.isolation import isolated
-from lit_gnn.workflows.program import Program, as_flags
+from lit_gnn.workflows.program import Program, as_flags, quieten
 from lit_gnn.workflows.run import Run
 
 Table: TypeAlias = pd.DataFrame | str | Path
+Ids: TypeAlias = Table | Iterable[str | int]
+_PROCESS_STATE = threading.Lock()  # parsing a config and running a Trainer change it for a while
 
 
 class GraphInputs(TypedDict, total=False):
@@ -46,6 +49,17 @@ def _source_flags(inputs: GraphInputs) -> list[str]:
     return ["--data.source=lit_gnn.data.Tables", *as_flags(paths)] if inputs else []
 
 
+def _source_with(source: Source, inputs: GraphInputs) -> Source:
+    """A source like this one, with the inputs in place of its own."""
+    _source_flags(inputs)
+    if "data" in inputs:
+        return FromPyG(inputs["data"])
+    changed = copy(source) if isinstance(source, Tables) or not inputs else Tables()
+    vars(changed).pop("graph", None)
+    vars(changed).update({k: Path(v).expanduser().absolute() if isinstance(v, str) else v for k, v in inputs.items()})
+    return changed
+
+
 def _attach(run: Run, inputs: GraphInputs) -> Run:
     if run.trainer.world_size > 1:
         raise UserError("Several devices start several processes, so use the command line for them.")
@@ -57,55 +71,66 @@ def _attach(run: Run, inputs: GraphInputs) -> Run:
 
 
 class Model:
-    """A trained model. Each method takes a newer graph in place of the one that it was trained on."""
+    """A trained model in memory, and from its first use its graph too. Threads may share it.
+
+    Each method also takes a graph for that call alone, as `fit` does.
+    """
 
     def __init__(self, checkpoint: Path, trust: Sequence[str] = (), inputs: GraphInputs | None = None) -> None:
         self.checkpoint, self.folder = checkpoint, checkpoint.parent
-        self._flags = [f"--ckpt_path={checkpoint}", *(f"--trust={module}" for module in trust)]
-        self._inputs = inputs or {}
+        with _PROCESS_STATE, isolated():
+            program = Program("test", [f"--ckpt_path={checkpoint}", *(f"--trust={module}" for module in trust)])
+            self._run = Run(program)
+            assert program.checkpoint is not None
+            self._run.model.restore(program.checkpoint)
+        self._device, self._lock = self._run.trainer.strategy.root_device, threading.Lock()
+        self._run.model.to(self._device).eval()
+        self._source = _source_with(self._run.problem.source, inputs or {})
+        self._graph = LiveGraph(self._run.model, self._run.data, self._source, self._device)
 
     @property
     def results(self) -> dict[str, Any]:
         """The run's results.json."""
         return json.loads((self.folder / "results.json").read_text(encoding="utf-8"))
 
-    def _run(self, inputs: GraphInputs) -> Run:
-        if ("data" in inputs) == ("data" in self._inputs) or not inputs:
-            inputs = self._inputs | inputs
-        run = _attach(Run(Program("test", [*self._flags, *_source_flags(inputs)])), inputs).prepare()
-        run.say(*run.problem.prepared.notes)
-        return run
+    def _graph_for(self, inputs: GraphInputs) -> LiveGraph:
+        if not inputs:
+            return self._graph
+        return LiveGraph(self._run.model, self._run.data, _source_with(self._source, inputs), self._device, keeps=False)
 
-    @staticmethod
-    def _frame(run: Run, wanted: Wanted) -> pd.DataFrame:
-        pieces: list[pa.Table] = []
-        predicting.stream(run, wanted, pieces.append)
-        return pa.concat_tables(pieces).to_pandas()
+    def _frame(self, question: Question, inputs: GraphInputs) -> pd.DataFrame:
+        with self._lock, self._run.trainer.precision_plugin.forward_context():
+            return self._graph_for(inputs).table(question).to_pandas()
 
-    @isolated()
     def predict(
         self,
         *,
+        ids: Ids | None = None,
+        part: Literal["val", "test"] | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
         pairs: Table | None = None,
-        sources: Table | None = None,
+        sources: Ids | None = None,
         **inputs: Unpack[GraphInputs],
     ) -> pd.DataFrame:
         """The table that `lit-gnn predict` writes, with the same options."""
-        run = self._run(inputs)
-        predicting.ask(run, top_k, threshold, pairs, sources)
-        return self._frame(run, "outputs")
+        question = Question(ids=ids, part=part, top_k=top_k, threshold=threshold, pairs=pairs, sources=sources)
+        return self._frame(question, inputs)
 
-    @isolated()
-    def embeddings(self, **inputs: Unpack[GraphInputs]) -> pd.DataFrame:
+    def embeddings(self, *, ids: Ids | None = None, **inputs: Unpack[GraphInputs]) -> pd.DataFrame:
         """id, z0, z1... for each node, or each graph."""
-        return self._frame(self._run(inputs), "embeddings")
+        return self._frame(Question("embeddings", ids), inputs)
 
-    @isolated()
     def test(self, **inputs: Unpack[GraphInputs]) -> dict[str, float]:
         """Scores the test part, and any labelled items that training never met."""
-        return self._run(inputs).score("test")
+        with self._lock, _PROCESS_STATE, isolated():
+            quieten()
+            run = copy(self._run)
+            run.data = self._graph_for(inputs).predictor.data
+            try:
+                return run.score("test")
+            finally:
+                run.model.to(self._device).eval()
 
 
 @isolated()
@@ -127,9 +152,9 @@ def fit(
     return Model(run.folder / "best.ckpt", needed(run.settings), inputs)
 
 
-@isolated()
-def load(path: str | Path, trust: Sequence[str] = ()) -> Model:
-    """Opens a checkpoint or a run's folder. `trust` lists your own modules that it may import."""
-    model = Model(Path(checkpoint_file(path)), trust)
-    Program("test", model._flags)  # a bad checkpoint fails here, not at its first use
-    return model
+def load(path: str | Path, trust: Sequence[str] = (), **inputs: Unpack[GraphInputs]) -> Model:
+    """Opens a checkpoint or a run's folder. `trust` lists your own modules that it may import.
+
+    Tables, or `data`, stand in place of those that it was trained on.
+    """
+    return Model(Path(checkpoint_file(path)), trust, inputs)

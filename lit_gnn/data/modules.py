@@ -21,7 +21,7 @@ from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.node import NodeProblem
 from lit_gnn.data.problems.splits import Split
 from lit_gnn.errors import UserError
-from lit_gnn.schema import Needs, Request, Sizes, TreeRows, Wanted
+from lit_gnn.schema import Needs, Request, Sizes, TreeRows
 
 
 def _names(target: str | list[str] | None) -> list[str]:
@@ -65,7 +65,8 @@ class BaseData(LightningDataModule):
             raise UserError("--data.batch_size and each --data.fanout must be at least 1.")
         self.common = source, split, FeatureOptions(normalize, structure, embed_ids, both_ways, text_model)
         self.loader, self.fanout, self.batch_size = loader, fanout, batch_size
-        self.wanted: Wanted = "outputs"  # by predict
+        self.asked: Batches | None = None  # what predict runs, in place of every item
+        self.trains = True
 
     # What the task asks: see schema.Data.
 
@@ -91,7 +92,7 @@ class BaseData(LightningDataModule):
 
     def make_sampler(self, needs: Needs) -> Sampler:
         """Settles `loader` too, so that the run's config holds the choice."""
-        chosen = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device)
+        chosen = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device, self.trains)
         if self.loader == "auto" and self.trainer is not None:
             # Ranks differ in free memory, and would wait for each other for ever if their steps differed.
             any_samples = self.trainer.strategy.reduce_boolean_decision(chosen == "sampled", all=False)
@@ -119,7 +120,7 @@ class BaseData(LightningDataModule):
         return self.batcher.scoring(stage)
 
     def predict_dataloader(self) -> Batches:
-        return self.batcher.predicting(self.wanted)
+        return self.batcher.jobs(self.problem.asked_jobs()) if self.asked is None else self.asked
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # made there
@@ -225,7 +226,7 @@ class LinkData(BaseData):
         return Batches(lambda: chain(pairs, searches), len(pairs) + len(searches))
 
     def predict_dataloader(self) -> Batches:
-        if self.wanted != "outputs" or self.problem.asked_pairs is not None:
+        if self.asked is not None or self.problem.asked_pairs is not None:
             return super().predict_dataloader()
         sources, search = self.problem.asked_search()
         return searching(self.problem, "predict", sources, search, self.batcher.rank, self.batcher.ranks)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from lit_gnn.baselines.choice import DESCRIPTIONS
-from lit_gnn.callbacks.predictions import name_labels
+from lit_gnn.inference.columns import name_labels
 from lit_gnn.objectives import Classification
 from lit_gnn.reports.findings import MODEL, Findings
 from lit_gnn.reports.page import Table

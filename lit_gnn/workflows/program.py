@@ -179,6 +179,14 @@ def _random_seed() -> int:
     return secrets.randbelow(2**31) if inherited is None else int(inherited)
 
 
+def quieten() -> None:
+    """Keeps back what Lightning says that does not concern the user."""
+    for name, level in LOG_LEVELS.items():
+        logging.getLogger(name).setLevel(level)
+    for message in NOISE:
+        warnings.filterwarnings("ignore", message)
+
+
 class Program(LightningCLI):
     """Parses one command's arguments. A checkpoint's config comes first, so flags beside it win."""
 
@@ -186,10 +194,7 @@ class Program(LightningCLI):
         self.command, self.add_options = command, add_options
         self.checkpoint: dict[str, Any] | None = None
         self.draws_seed = False
-        for name, level in LOG_LEVELS.items():
-            logging.getLogger(name).setLevel(level)
-        for message in NOISE:
-            warnings.filterwarnings("ignore", message)
+        quieten()
         # It announces changes of its version 5, which this package does not use.
         warnings.filterwarnings("ignore", category=JsonargparseDeprecationWarning)
         set_parsing_settings(instantiate_subclass_spec_in_any=False)

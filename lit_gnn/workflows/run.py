@@ -49,6 +49,7 @@ class Run:
             self.saver = RunCheckpoint(folder)
             self.trainer = make_trainer(dict(made.trainer), self.saver, config.average, self._logs)
         self.model.config = self.settings
+        self.data.trains = program.command not in ("validate", "test", "predict", "explain")
         if self.checkpoint is not None:
             self.data.load_state_dict(self.checkpoint["lit_gnn"]["data"])
 

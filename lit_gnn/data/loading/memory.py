@@ -25,7 +25,10 @@ def can_score_whole(data: Prepared, needs: Needs, device: torch.device) -> bool:
     return full_batch_bytes(data, needs) / 3 < free_bytes(device) / 2
 
 
-def choose_loader(asked: str, data: Prepared, needs: Needs, device: torch.device) -> Literal["full", "sampled"]:
+def choose_loader(
+    asked: str, data: Prepared, needs: Needs, device: torch.device, trains: bool = True
+) -> Literal["full", "sampled"]:
+    """Only training is refused. Scoring is exact under either loader, and needs far less memory."""
     needed, free = full_batch_bytes(data, needs), free_bytes(device)
     if hosted.stays_on_host(data.x, device):  # a full step would bring them all over
         needed += hosted.dense_bytes(data.x)
@@ -36,6 +39,8 @@ def choose_loader(asked: str, data: Prepared, needs: Needs, device: torch.device
     limit = free / 2 if needs.hops is None else min(COMFORTABLE_BYTES, free / 2)
     if asked == "sampled" or (asked == "auto" and samples and needed > limit):
         return "sampled"
+    if needed > free and not trains:
+        return "sampled" if samples else "full"
     if needed > free:
         unless = "" if samples else ", with no consistency loss"
         raise UserError(

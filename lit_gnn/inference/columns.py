@@ -1,0 +1,44 @@
+"""A network's outputs as the columns of a table, with the user's class names."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import Tensor
+
+from lit_gnn.objectives import Classification, Link, Multilabel, Objective
+from lit_gnn.sparse import offsets
+
+
+def name_labels(objective: Objective, y: Tensor) -> pa.Array:
+    """Labels or predictions as the user wrote them."""
+    if not isinstance(objective, Classification):
+        return pa.array(y.numpy())
+    classes = pa.array(objective.target.classes, pa.string())
+    if not isinstance(objective, Multilabel):
+        return classes.take(y.numpy())
+    starts = offsets((y == 1).sum(1)).int().numpy()
+    return pc.binary_join(pa.ListArray.from_arrays(starts, classes.take((y == 1).nonzero()[:, 1].numpy())), "|")
+
+
+def prediction_columns(objective: Objective, out: Tensor) -> dict[str, Any]:
+    if isinstance(objective, Link):
+        return {"score": out.flatten().double().sigmoid().numpy()}
+    columns: dict[str, Any] = {"prediction": name_labels(objective, objective.decide(out))}
+    if isinstance(objective, Classification):
+        chances = objective.probabilities(out).t().contiguous().numpy()
+        columns |= {f"p_{name}": column for name, column in zip(objective.target.classes, chances, strict=True)}
+    return columns
+
+
+def vector_columns(names: dict[str, pa.Array], vectors: Tensor) -> dict[str, Any]:
+    """id, z0, z1..., and then whatever else tells items apart."""
+    key = "id" if "id" in names else "graph"
+    numbers = {f"z{number}": column for number, column in enumerate(vectors.t().contiguous().numpy())}
+    return {"id": names[key]} | numbers | {name: values for name, values in names.items() if name != key}
+
+
+def blanked(columns: dict[str, Any], rows: Tensor | None) -> dict[str, Any]:
+    if rows is None:
+        return columns
+    return {name: pc.if_else(rows.numpy(), None, values) for name, values in columns.items()}

@@ -1,0 +1,190 @@
+"""A trained network and one graph, which answer questions."""
+
+from copy import copy
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from lit_gnn.data import BaseData
+from lit_gnn.data.loading.batches import Batches, Examples
+from lit_gnn.data.loading.searching import searching
+from lit_gnn.data.lookup import IdIndex, id_columns
+from lit_gnn.data.problems.base import Job
+from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.link import LinkProblem
+from lit_gnn.data.problems.pairs import PairProblem
+from lit_gnn.errors import UserError
+from lit_gnn.inference.answers import Answer, Found
+from lit_gnn.inference.columns import blanked, name_labels, prediction_columns, vector_columns
+from lit_gnn.inference.questions import Question
+from lit_gnn.nn import DiffPool
+from lit_gnn.schema import Wanted
+from lit_gnn.tasks import Task
+
+
+class Predictor:
+    """`answer` plans the work, for a Trainer to run on its devices or `table` to run here. One thread at a time.
+
+    Args:
+        task: Built, and with its trained weights.
+        data: Prepared and served.
+        keeps: Whether to keep what takes a pass over the whole graph, for later questions.
+    """
+
+    def __init__(self, task: Task, data: BaseData, keeps: bool = False) -> None:
+        self.task, self.data, self.problem, self.keeps = task, data, data.problem, keeps
+        self._whole_graph_task = copy(task)  # the same weights; a task holds on to its last inputs' embeddings
+
+    # Running.
+
+    def table(self, question: Question) -> tuple[pa.Table, list[str]]:
+        """The whole answer, and its notes."""
+        if self.keeps and self.data.batcher.sampler.shares_inputs:
+            if isinstance(self.problem, PairProblem):
+                self.problem.view("predict").inputs.repeated = True
+            elif question.wanted == "outputs" and question.given in ([], ["ids"]):
+                rows = self._rows(question.ids)
+                return pa.table(self._item_columns(rows, self._all_outputs[rows])), []
+        answer = self.answer(question)
+        return pa.concat_tables([answer.rows([found]) for found in self._run(answer.batches)]), answer.notes
+
+    def _run(self, batches: Batches) -> list[Found]:
+        found = []
+        with torch.no_grad():
+            for index, batch in enumerate(batches):
+                task = self._whole_graph_task if batch.inputs.repeated else self.task
+                found.append(task.predict_step(batch, index))
+        self.task.on_predict_end()
+        return found
+
+    @cached_property
+    def _all_outputs(self) -> Tensor:
+        found = self._run(self.answer(Question()).batches)
+        items, outputs = (torch.cat([one[name].cpu() for one in found]) for name in ("items", "outputs"))
+        return outputs[items.argsort()]
+
+    # Planning.
+
+    def answer(self, question: Question) -> Answer:
+        problem = self.problem
+        if question.wanted == "clusters":
+            return self._clusters(question)
+        if question.wanted == "embeddings":
+            return self._embeddings(question)
+        if question.part is not None:
+            return self._part(question.part)
+        if isinstance(problem, LinkProblem) and question.pairs is None:
+            return self._search(problem, question)
+        if others := [name for name in question.given if name not in ("ids", "pairs")]:
+            raise UserError(f"--{others[0]} is for links.")
+        if question.pairs is not None:
+            return self._pairs(question.pairs)
+        if question.ids is not None and isinstance(problem, PairProblem):
+            raise UserError("An edge has no id. List its two ends with --pairs.")
+        rows = self._rows(question.ids)
+        return Answer(
+            self._batches(problem.prediction_jobs(rows)),
+            lambda found: self._item_columns(rows[found["items"]], found["outputs"]),
+        )
+
+    def _batches(self, jobs: list[Job], wanted: Wanted = "outputs") -> Batches:
+        batches = self.data.batcher.jobs(jobs)
+        return Batches(lambda: (replace(batch, wanted=wanted) for batch in batches), len(batches))
+
+    @cached_property
+    def _item_ids(self) -> IdIndex:
+        names = self.problem.name_items(torch.arange(len(self.problem.prepared.keys)))
+        return IdIndex(names["id" if "id" in names else "graph"])
+
+    def _rows(self, ids: Any) -> Tensor:
+        """The problem's items that have these ids, in that order; all of them for None."""
+        if ids is None:
+            return torch.arange(len(self.problem.prepared.keys))
+        return self._find(ids, self._item_ids)
+
+    def _find(self, ids: Any, index: IdIndex) -> Tensor:
+        problem = self.problem
+        table = "graphs" if problem.level == "graphs" else "nodes"
+        trained = [problem.prepared.preprocessor.id_columns.get(table, []), [table[:-1]]]
+        encoding = getattr(problem.source, "encoding", None)
+        return index.all_places(id_columns(ids, ["id"], encoding, index.ids, trained)[0])
+
+    def _item_columns(self, rows: Tensor, outputs: Tensor) -> dict[str, Any]:
+        columns = blanked(prediction_columns(self.task.objective, outputs), self.problem.unreadable(rows))
+        return self.problem.name_predicted(rows) | columns
+
+    def _part(self, stage: str) -> Answer:
+        """The examples that the part's metrics came from, on the view that scored them."""
+        problem, examples, objective = self.problem, self.problem.examples(stage), self.task.objective
+
+        def columns(found: Found) -> dict[str, Any]:
+            some = examples[found["items"]]
+            assert some.y is not None
+            if some.rows is None:
+                names = problem.prepared.layout.name_pairs(some.query)
+                return names | prediction_columns(objective, found["outputs"]) | {"label": some.y.numpy()}
+            return self._item_columns(some.rows, found["outputs"]) | {"label": name_labels(objective, some.y)}
+
+        return Answer(self.data.batcher.scoring(stage), columns)
+
+    def _pairs(self, table: Any) -> Answer:
+        problem, notes = self.problem, []
+        if not isinstance(problem, PairProblem):
+            raise UserError("--pairs is for links and edges.")
+        if not isinstance(problem, EdgeProblem):
+            problem.asked_pairs = problem.find_nodes(table, ["source", "target"])
+        elif missing := problem.ask_pairs(table):
+            notes.append(f"The pairs have no {', '.join(missing)}, so each takes a usual training edge's columns.")
+        batches, pairs, problem.asked_pairs = self._batches(problem.asked_jobs()), problem.asked_pairs, None
+        assert pairs is not None
+
+        def columns(found: Found) -> dict[str, Any]:
+            row = {"row": found["items"].numpy()} if problem.has_labels else {}
+            names = problem.prepared.layout.name_pairs(pairs[:, found["items"]])
+            return row | names | prediction_columns(self.task.objective, found["outputs"])
+
+        return Answer(batches, columns, notes)
+
+    def _search(self, problem: LinkProblem, question: Question) -> Answer:
+        if question.top_k is None and question.threshold is None:
+            raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
+        problem.ask(question.top_k, question.threshold, question.sources if question.ids is None else question.ids)
+        batcher = self.data.batcher
+
+        def columns(found: Found) -> dict[str, Any]:
+            ranks = {"rank": found["ranks"].numpy()} if "ranks" in found else {}
+            names = problem.prepared.layout.name_pairs(found["pairs"].t())
+            return names | prediction_columns(self.task.objective, found["logits"]) | ranks
+
+        return Answer(searching(problem, "predict", *problem.asked_search(), batcher.rank, batcher.ranks), columns)
+
+    @cached_property
+    def _node_ids(self) -> IdIndex:
+        return IdIndex(self.problem.prepared.layout.ids.array)
+
+    def _embeddings(self, question: Question) -> Answer:
+        problem, layout = self.problem, self.problem.prepared.layout
+        if problem.level == "graphs":
+            rows, name = self._rows(question.ids), problem.name_items
+            jobs = problem.prediction_jobs(rows)
+        else:
+            rows = torch.arange(layout.num_nodes) if question.ids is None else self._find(question.ids, self._node_ids)
+            jobs, name = [(partial(problem.view, "predict"), Examples(rows))], layout.name_nodes
+        batches = self._batches(jobs, "embeddings")
+        return Answer(batches, lambda found: vector_columns(name(rows[found["items"]]), found["embeddings"]))
+
+    def _clusters(self, question: Question) -> Answer:
+        if not isinstance(self.task.head, DiffPool):
+            raise UserError("--clusters needs a model with the DiffPool head.")
+        if question.ids is not None:
+            raise UserError("--clusters lists every node. Drop --ids.")
+
+        def columns(found: Found) -> dict[str, Any]:
+            names = self.problem.prepared.layout.name_nodes(found["items"])
+            return {"graph": names["graph"], "id": names["id"], "cluster": found["clusters"].numpy()}
+
+        return Answer(self._batches(self.problem.embedding_jobs(), "clusters"), columns)
