@@ -1,16 +1,19 @@
 """The DataModules: options in, and a problem's batches out to the Trainer."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
 
 import torch
 from pytorch_lightning import LightningDataModule
+from torch_geometric.transforms import BaseTransform
 
 from lit_gnn.data.graph import Source
 from lit_gnn.data.loading import memory
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches
-from lit_gnn.data.loading.samplers import Exact, Sampled, Sampler, WholeGraphs
+from lit_gnn.data.loading.samplers import Exact, Sampled, Sampler, Subgraphs, WholeGraphs, usual_fanout
 from lit_gnn.data.loading.searching import searching
 from lit_gnn.data.preprocessor import FeatureOptions
 from lit_gnn.data.problems import state
@@ -44,6 +47,7 @@ class BaseData(LightningDataModule):
         fanout: list[int] | None = None,
         batch_size: int | None = None,
         text_model: str | None = None,
+        transform: list[BaseTransform | Callable] | BaseTransform | Callable | None = None,
     ) -> None:
         """
         Args:
@@ -58,12 +62,18 @@ class BaseData(LightningDataModule):
             fanout: Neighbours to sample at each hop, nearest first; -1 takes all. Unless set, 15 then 10s.
             batch_size: Supervised items in a step, over all devices. Unless set: all of them, 1024 when
                 sampling, and 64 graphs.
+            transform: A callable from Data to Data, or a list of them. It runs on what each stage may see.
             text_model: A sentence-transformers model for text columns, by its name on the hub or its folder.
         """
         super().__init__()
         if (batch_size is not None and batch_size < 1) or 0 in (fanout or []):
             raise UserError("--data.batch_size and each --data.fanout must be at least 1.")
-        self.common = source, split, FeatureOptions(normalize, structure, embed_ids, both_ways, text_model)
+        steps = transform if isinstance(transform, list) else [transform] if transform is not None else []
+        self.common = (
+            source,
+            split,
+            FeatureOptions(normalize, structure, embed_ids, both_ways, text_model, tuple(steps)),
+        )
         self.loader, self.fanout, self.batch_size = loader, fanout, batch_size
         self.asked: Batches | None = None  # what predict runs, in place of every item
         self.trains = True
@@ -100,6 +110,10 @@ class BaseData(LightningDataModule):
         self.loader = chosen
         if self.loader == "full":
             return Exact(needs)
+        if needs.hops is None and not needs.takes_blocks:
+            fits = memory.can_score_whole(self.problem.prepared, needs, self.problem.device)
+            return Subgraphs(self.fanout or usual_fanout(needs.sampled_hops), fits)
+        needs = replace(needs, hops=needs.sampled_hops) if needs.hops is None else needs
         if self.fanout is not None and len(self.fanout) != needs.hops:
             raise UserError(f"--data.fanout has {len(self.fanout)} entries, and the encoder {needs.hops} hops.")
         return Sampled(needs, self.fanout)
