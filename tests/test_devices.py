@@ -100,6 +100,21 @@ def test_two_machines_equal_one_process(launcher):
     assert_same_run("one", "two")
 
 
+UNEQUAL_MEMORY = """
+import os
+from lit_gnn.data.loading import memory
+memory.free_bytes = lambda device: 100_000 if os.environ.get("LOCAL_RANK") == "1" else 2**40
+"""
+
+
+def test_ranks_with_unequal_memory_share_one_loader_and_one_drawn_seed():
+    write_tables()
+    Path("commands.py").write_text(UNEQUAL_MEMORY + IN_ONE_GROUP)
+    command = f"fit {NODES} {TWO} --seed_everything true --trainer.max_epochs 2 --report false --run_dir run"
+    run = subprocess.run([sys.executable, "commands.py", command], capture_output=True, text=True, timeout=200)
+    assert (run.returncode, run.stderr) == (0, "") and "Loader: sampled" in run.stdout
+
+
 def test_a_slurm_job_that_lightning_cannot_place_is_refused(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "2")
     monkeypatch.setenv("SLURM_JOB_NAME", "job")
