@@ -11,7 +11,8 @@ from lit_gnn.nn.products import OneDnnLinear, suits_onednn
 from lit_gnn.sparse import Features, Joined, Sparse
 
 # A large dropout mask is put together from runs of this length, picked at random from a fresh stock of so many.
-RUN, STOCK = 64, 1024
+# The length is prime, so that each column of a matrix draws on the whole stock.
+RUN, STOCK = 67, 1024
 
 
 def linear(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -28,7 +28,7 @@ def _through_onednn() -> Iterator[None]:
 @cache
 def onednn_is_faster() -> bool:
     """Whether this is such a CPU, and its products really keep every bit of float32."""
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     if not (torch.backends.mkldnn.is_available() and features.get("sse4a") and features.get("avx512_bf16")):
         return False  # only AMD has SSE4a
     exact = torch.full((ROW_STEP, ROW_STEP), 1 + 2**-20, dtype=torch.float32, device="cpu")

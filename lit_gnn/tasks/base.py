@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchmetrics.utilities.distributed import gather_all_tensors
 
+from lit_gnn import gpu
 from lit_gnn.checkpoints import read_checkpoint
 from lit_gnn.errors import Diverged, UserError, suggest
 from lit_gnn.migration import FORMAT, migrate
@@ -22,11 +24,13 @@ from lit_gnn.nn.network import Network
 from lit_gnn.nn.trees import Trees, fit_trees
 from lit_gnn.objectives import LOWER_IS_BETTER, Objective, objective_for
 from lit_gnn.schema import Batch, Data, Inputs, Needs, ObjectiveName, Request, Sizes, derive_seed
+from lit_gnn.tasks.captured import CapturedSteps
 from lit_gnn.tasks.conventions import Conventional
 from lit_gnn.tasks.optimizers import make_optimizer
 from lit_gnn.tasks.pretrained import start_from
 from lit_gnn.tasks.schedules import WarmupCosine, run_length
 
+TOTAL = "all losses"
 NOT_FINITE = "Lower --model.lr, or set --trainer.gradient_clip_val 1; check the features for huge values."
 DO_NOT_FIT = "The model's weights do not fit these settings. Drop flags that change the model or its inputs."
 
@@ -113,6 +117,7 @@ class Task(Conventional):
         self._steps_in_metrics = 0
         self._embedded: tuple[Inputs, Tensor] | None = None
         self._ahead: tuple[Inputs, Tensor, list[int]] | None = None
+        self._captured: CapturedSteps | None = None
 
     # Building.
 
@@ -284,7 +289,7 @@ class Task(Conventional):
     def _works_ahead(self, inputs: Inputs) -> bool:
         """With no dropout, validation's pass over the whole graph is the next training step's too."""
         trainer = self._trainer
-        if trainer is None or trainer.state.fn != "fit" or trainer.world_size > 1 or self.frozen:
+        if trainer is None or trainer.state.fn != "fit" or trainer.world_size > 1 or self.frozen or self._captured:
             return False
         return self.needs.repeatable and inputs.repeated
 
@@ -297,8 +302,15 @@ class Task(Conventional):
         out, further = self.head.with_losses(self.encode(batch.inputs), batch)
         return {"loss": self.objective.loss(out.float(), batch.y)} | further
 
+    def on_train_start(self) -> None:
+        # A captured step takes its gradients before fp16's loss scale could protect them.
+        if gpu.is_fast(self.device) and self.trainer.precision != "16-mixed":
+            self._captured = CapturedSteps(self)
+
     def on_train_end(self) -> None:
-        self._ahead = None
+        if self._captured:
+            self._captured.close()
+        self._ahead = self._captured = None
 
     def on_train_epoch_start(self) -> None:
         seed = derive_seed(self.data.seed, self.current_epoch, self.global_rank, 1)
@@ -309,15 +321,22 @@ class Task(Conventional):
         self.epoch_metrics.clear()
         self._steps_in_metrics = 0
 
-    def training_step(self, batch: Batch, index: int) -> Tensor:
+    def step_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """This rank's total loss, and then its parts by name."""
         assert batch.weight is not None
-        ranks, total = self.trainer.world_size, None
-        for name, loss in (self.losses(batch) | self.encoder.losses()).items():
-            # DDP averages the ranks' gradients, and the weights already sum to 1 over all of them.
-            loss = (loss * batch.weight).sum() * ranks if loss.dim() else loss
+        ranks = self._trainer.world_size if self._trainer else 1
+        # DDP averages the ranks' gradients, and the weights already sum to 1 over all of them.
+        parts = {
+            name: (loss * batch.weight).sum() * ranks if loss.dim() else loss
+            for name, loss in (self.losses(batch) | self.encoder.losses()).items()
+        }
+        return {TOTAL: reduce(torch.add, parts.values())} | parts
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        losses = self._captured.train(batch) if self._captured else self.step_losses(batch)
+        total = losses.pop(TOTAL)
+        for name, loss in losses.items():
             self._losses[name].append((loss.detach(), batch.supervised))
-            total = loss if total is None else total + loss
-        assert total is not None
         return total
 
     def _record(self, metrics: dict[str, float]) -> None:
@@ -352,7 +371,7 @@ class Task(Conventional):
             self._embedded = None
             # Not in inference mode: blocks cache what they derive.
             with torch.inference_mode(False), torch.set_grad_enabled(ahead := self._works_ahead(inputs)):
-                z = self.encoder(inputs)
+                z = self._captured.encode(inputs) if self._captured else self.encoder(inputs)
             self._embedded, self._ahead = (inputs, z.detach()), (inputs, z, self._weight_versions()) if ahead else None
         return self._embedded[1]
 
@@ -362,7 +381,11 @@ class Task(Conventional):
             return (head or self.network.decode)(z, batch)[: batch.size].float()
 
     def validation_step(self, batch: Batch, index: int) -> None:
-        self._keep(batch, self.outputs(batch, None if self.network.shares is None else self.network.experts))
+        self._keep(batch, self.outputs(batch, self._captured.decode if self._captured else self.validation_outputs))
+
+    def validation_outputs(self, z: Tensor, batch: Batch) -> Tensor:
+        """A blend's experts stay apart, as validation weighs them."""
+        return self.network.decode(z, batch) if self.network.shares is None else self.network.experts(z, batch)
 
     def test_step(self, batch: Batch, index: int) -> None:
         self._keep(batch, self.outputs(batch))
