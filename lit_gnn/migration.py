@@ -70,7 +70,11 @@ def _data(old: dict[str, Any]) -> dict[str, Any]:
     preprocessor["typed"] = False
     learnt.pop("trees", None)
     shape = {"directed": directed, "weighted": weighted, "types": types, "relations": [[0, len(types) - 1]]}
-    return old | {"shape": shape, "preprocessor": preprocessor, "learnt": learnt | {"entity": None}}
+    return old | {
+        "shape": shape,
+        "preprocessor": preprocessor,
+        "learnt": learnt | {"entity": None, "history": None, "part_ends": [float("-inf")] * 2},
+    }
 
 
 def _width(table: dict[str, Any] | None) -> tuple[int, bool]:

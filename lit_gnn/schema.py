@@ -100,6 +100,7 @@ class TreeRows:
     x: Features
     y: Tensor
     signal: Tensor  # [rows, width] the labels as centred numbers
+    dense: int = 0  # the last columns of `x` that the trees read in any case: history features, with NaN at gaps
 
 
 @dataclass

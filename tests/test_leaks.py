@@ -1,4 +1,7 @@
-"""One property over every task and split: what is hidden from training cannot change what it learns."""
+"""One property over every task and split: what is hidden from training cannot change what it learns.
+
+Under a time split a held-out edge's label is an input of later edges; test_time.py has that split's further property.
+"""
 
 import networkx as nx
 import numpy as np
@@ -85,7 +88,9 @@ def test_what_is_hidden_cannot_change_the_last_weights(task, kind, extra):
     assert last_weights_hold(task, kind, extra)
 
 
-@pytest.mark.parametrize("task, kind, extra", [case for case in CASES if case[0] != "link"])
+@pytest.mark.parametrize(
+    "task, kind, extra", [case for case in CASES if case[0] != "link" and case[:2] != ("edge", "time")]
+)
 def test_test_labels_change_neither_the_best_weights_nor_any_prediction(task, kind, extra):
     flags, split = first_run(task, kind, extra)
     before = predict("first")
@@ -113,9 +118,7 @@ def first_epochs_order(data):
     return rows[np.random.default_rng(derive_seed(data.seed, 0)).permutation(len(rows))]
 
 
-@pytest.mark.parametrize(
-    "flags", [NODES, EDGES, f"{EDGES} --data.source.directed true", f"{EDGES} --data.source.time day"]
-)
+@pytest.mark.parametrize("flags", [NODES, EDGES, f"{EDGES} --data.source.directed true"])
 def test_a_supervised_label_is_hidden_from_its_own_step(flags):
     write_tables()
     run = prepared(flags)

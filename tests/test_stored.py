@@ -1,6 +1,7 @@
 """Run folders that lit-gnn 0.1.0 wrote, with its predictions. Their configs name the tables beside them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -20,14 +21,29 @@ def stored_runs(scratch):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("run", [run for run in RUNS if run != "example"])
+# Their items saw later edges then, and see only their own past now.
+SEE_LESS_NOW = ["time_edge", "time_node"]
+
+
+@pytest.mark.parametrize("run", [run for run in RUNS if run not in ["example", *SEE_LESS_NOW]])
 def test_it_predicts_the_same(run):
     cli(f"predict --ckpt_path {run} --output now.csv {ASKED.get(run, '')}")
     then = pd.read_csv(f"{run}/predictions.csv")
     pd.testing.assert_frame_equal(pd.read_csv("now.csv")[then.columns], then, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", SEE_LESS_NOW)
+def test_a_time_split_keeps_its_items_weights_and_parts(run):
+    cli(f"predict --ckpt_path {run} --output now.csv")
+    then, now = pd.read_csv(f"{run}/predictions.csv"), pd.read_csv("now.csv")
+    assert list(now) == list(then) and now.iloc[:, 0].equals(then.iloc[:, 0])
+    assert now.iloc[:, -1].corr(then.iloc[:, -1]) > 0.6
+    printed = cli(f"test --ckpt_path {run}")
+    counts = json.loads(Path(run, "results.json").read_text())["counts"]
+    assert all(re.search(rf"{stage} +\d+ +{count}\n", printed) for stage, count in counts.items())
+
+
+@pytest.mark.parametrize("run", [run for run in RUNS if run not in SEE_LESS_NOW])
 def test_it_scores_the_same(run):
     then = json.loads(Path(run, "results.json").read_text())["test"]
     now = lit_gnn.load(run).test()

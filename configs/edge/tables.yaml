@@ -12,6 +12,7 @@ model:
       class_path: lit_gnn.nn.Product
       init_args:
         dropout: 0.2
+    trees: true
     optimizer: adamw
     lr: 0.005
     weight_decay: 0.1

@@ -60,6 +60,6 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
         }
     if isinstance(problem, GraphProblem) or features_only.own_width(problem):
         found["features_only"] = best(lambda: features_only.features_only(problem, model.objective))
-    if problem.level == "nodes":
+    if problem.level == "nodes" and problem.timed is None:  # labels would spread along later edges
         found["label_propagation"] = best(lambda: labels.label_propagation(problem))
     return found

@@ -22,6 +22,7 @@ class Edges:
     time: Tensor | None = None
     split: Tensor | None = None
     relation: Tensor | None = None
+    own_time: Tensor | None = None  # under a time split: `time`, before a later end has moved it
 
 
 def edge_codes(index: Tensor, num_nodes: int, directed: bool) -> np.ndarray:

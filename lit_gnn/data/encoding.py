@@ -73,6 +73,11 @@ class TableEncoder:
         """The column and the name of each feature."""
         return [(f"x{number}",) * 2 for number in range(self.width)] + feature_columns(self.encoders)
 
+    def dense_names(self, width: int) -> list[tuple[str, str]]:
+        """Those of `transform_densely`'s features. Folded ones go by all their columns' names."""
+        names = self.feature_names()
+        return names if len(names) == width else [(" + ".join(dict.fromkeys(name for name, _ in names)),) * 2] * width
+
     def used_columns(self) -> list[str]:
         return [encoder.name for encoder in self.encoders if encoder.width]
 

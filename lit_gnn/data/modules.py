@@ -11,6 +11,7 @@ from torch_geometric.transforms import BaseTransform
 
 from lit_gnn.data.graph import Source
 from lit_gnn.data.loading import memory
+from lit_gnn.data.loading.as_of import usual_as_of_fanout
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches
 from lit_gnn.data.loading.samplers import Exact, Sampled, Sampler, Subgraphs, WholeGraphs, usual_fanout
@@ -102,6 +103,10 @@ class BaseData(LightningDataModule):
 
     def make_sampler(self, needs: Needs) -> Sampler:
         """Settles `loader` too, so that the run's config holds the choice."""
+        if self.problem.timed is not None:
+            if self.fanout is not None and needs.hops not in (None, len(self.fanout)):
+                raise UserError(f"--data.fanout has {len(self.fanout)} entries, and the encoder {needs.hops} hops.")
+            return self.problem.as_of(needs.hops, self.fanout or usual_as_of_fanout(needs.hops or needs.sampled_hops))
         chosen = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device, self.trains)
         if self.loader == "auto" and self.trainer is not None:
             # Ranks differ in free memory, and would wait for each other for ever if their steps differed.
@@ -170,6 +175,7 @@ class NodeData(BaseData):
         entity: The node type, or the table, whose rows are predicted.
         statistic: Predicts this property of the edges, in place of a column.
         label_inputs: Training labels are inputs too, except those that a step supervises.
+        label_delay: How long after an item's time its label becomes known, such as 7d.
     """
 
     problem: NodeProblem
@@ -181,12 +187,15 @@ class NodeData(BaseData):
         entity: str | None = None,
         statistic: Literal["clustering", "pagerank"] | None = None,
         label_inputs: bool = False,
+        label_delay: float | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         if statistic and (target or label_inputs):
             raise UserError("--data.statistic is the target and is never an input. Drop target and label_inputs.")
-        self.problem = NodeProblem(*self.common, _names(target), label_inputs, entity=entity, statistic=statistic)
+        self.problem = NodeProblem(
+            *self.common, _names(target), label_inputs, label_delay, entity=entity, statistic=statistic
+        )
 
 
 class EdgeData(BaseData):
@@ -195,15 +204,21 @@ class EdgeData(BaseData):
     Args:
         target: The column to predict, or several yes/no columns.
         label_inputs: Labels of other training edges are inputs, except those that a step supervises.
+        label_delay: How long after an item's time its label becomes known, such as 7d.
     """
 
     problem: EdgeProblem
 
     def __init__(
-        self, *args: Any, target: str | list[str] | None = None, label_inputs: bool = True, **kwargs: Any
+        self,
+        *args: Any,
+        target: str | list[str] | None = None,
+        label_inputs: bool = True,
+        label_delay: float | str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.problem = EdgeProblem(*self.common, _names(target), label_inputs)
+        self.problem = EdgeProblem(*self.common, _names(target), label_inputs, label_delay)
 
 
 class LinkData(BaseData):

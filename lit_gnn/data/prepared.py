@@ -38,6 +38,7 @@ class Layout:
     pairs: Pairs | None = None
     silent: Tensor | None = None
     compounds: Compounds | None = None
+    dated: bool = False
 
     @staticmethod
     def of(graph: Graph, edges: Edges) -> "Layout":
@@ -59,6 +60,7 @@ class Layout:
             graph.pairs,
             graph.silent,
             graph.compounds,
+            graph.dated,
         )
 
     @property
@@ -145,6 +147,13 @@ class Prepared:
     learnt: dict[str, Any]  # what one kind of problem learns besides, as plain data for the checkpoint
     notes: list[str] = field(default_factory=list)
     attributes: Attributes = Attributes()
+    # The rest is for items that each see their own past.
+    items_are_nodes: bool = False  # each is a node as it arrives, and not a question about one at some later time
+    amounts: list[tuple[list[str], Tensor]] = field(default_factory=list)  # each node type's, and then the edges'
+
+    @property
+    def time(self) -> Tensor | None:
+        return self.parts.time
 
 
 STORED_CLASSES = [Prepared, Layout, Edges, Relation, Texts, Parts, Target, Pattern, Sparse, Joined]

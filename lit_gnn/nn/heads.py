@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor, nn
 
 from lit_gnn.described import Described
 from lit_gnn.nn.dense import Dropout, mlp
 from lit_gnn.schema import Batch, Sizes
+
+HISTORY_WIDTH, HISTORY_DROPOUT = 64, 0.2
 
 
 class Head(Described, nn.Module, ABC):
@@ -37,6 +40,11 @@ class NodeHead(Head):
     pass
 
 
+def _history_reader(sizes: Sizes, outputs: int) -> nn.Module | None:
+    """For the history features that a timed node comes with."""
+    return mlp([sizes.item_features, HISTORY_WIDTH, outputs], HISTORY_DROPOUT) if sizes.item_features else None
+
+
 class MLP(NodeHead):
     """ReLU and dropout on the embedding, then an MLP.
 
@@ -50,10 +58,14 @@ class MLP(NodeHead):
         self.hidden_channels, self.dropout = list(hidden_channels), Dropout(dropout)
 
     def build(self, width: int, outputs: int, sizes: Sizes) -> None:
+        self.history = _history_reader(sizes, HISTORY_WIDTH)
+        width += 0 if self.history is None else HISTORY_WIDTH
         self.layers = mlp([width, *self.hidden_channels, outputs], self.dropout.p)
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
-        return self.layers(self.dropout(z.index_select(0, batch.query).relu()))
+        z = z.index_select(0, batch.query)
+        z = z if self.history is None else torch.cat([z, self.history(batch.item_x)], 1)
+        return self.layers(self.dropout(z.relu()))
 
 
 class Linear(MLP):
@@ -73,7 +85,8 @@ class Conv(NodeHead):
     extends_encoder = True
 
     def build(self, width: int, outputs: int, sizes: Sizes) -> None:
-        """The weights are the encoder's."""
+        self.history = _history_reader(sizes, outputs)
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
-        return z.index_select(0, batch.query)
+        out = z.index_select(0, batch.query)
+        return out if self.history is None else out + self.history(batch.item_x)

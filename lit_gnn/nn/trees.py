@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_gnn import boosting, regression
 from lit_gnn.schema import Target, TreeRows
-from lit_gnn.sparse import Features, as_matrix
+from lit_gnn.sparse import Features, Joined, as_matrix, first_columns
 
 MOST_COLUMNS, MOST_TREES, MOST_ROUNDS = 256, 600, 200
 FEWEST_ROWS = 50
@@ -27,11 +27,18 @@ def _problems(target: Target, y: Tensor) -> list[tuple[dict[str, Any], np.ndarra
 
 def _useful_columns(matrix: Any, signal: np.ndarray) -> np.ndarray:
     """Among thousands of tokens, those that go most with the labels."""
-    if matrix.shape[1] <= MOST_COLUMNS:
-        return np.arange(matrix.shape[1])
     size = np.sqrt(np.asarray((matrix * matrix).sum(0)).ravel())
     strength = np.abs(matrix.T @ (signal - signal.mean(0))).max(1) / np.maximum(size, 1e-9)
     return np.sort(np.argsort(-strength, kind="stable")[:MOST_COLUMNS])
+
+
+def _dense_columns(x: Features, columns: np.ndarray) -> np.ndarray:
+    found, left = [], 0
+    for part in x.parts if isinstance(x, Joined) else [x]:
+        own = columns[(columns >= left) & (columns < left + part.shape[1])] - left
+        found.append(part.cpu().numpy()[:, own] if isinstance(part, Tensor) else as_matrix(part)[:, own].toarray())
+        left += part.shape[1]
+    return np.concatenate(found, 1)
 
 
 def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | None":
@@ -39,9 +46,14 @@ def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | 
     count, width = rows.x.shape
     if not width or count < FEWEST_ROWS:
         return None
-    matrix = as_matrix(rows.x)
-    columns = _useful_columns(matrix, rows.signal.numpy())
-    matrix, stops, models = matrix[:, columns].toarray(), np.arange(count) % 6 == 0, []
+    own = width - rows.dense
+    useful = (
+        np.arange(own)
+        if own <= MOST_COLUMNS
+        else _useful_columns(as_matrix(first_columns(rows.x, own)), rows.signal.numpy())
+    )
+    columns = np.r_[useful, own:width]
+    matrix, stops, models = _dense_columns(rows.x, columns), np.arange(count) % 6 == 0, []
     problems = _problems(target, rows.y)
     rounds = int(np.clip(MOST_TREES // len(problems) // problems[0][0].get("num_class", 1), 3, MOST_ROUNDS))
     with boosting.lightgbm() as (lightgbm, settings):
@@ -67,7 +79,7 @@ class Trees:
             self.models = [lightgbm.Booster(model_str=text) for text in state["models"]]
 
     def _predict(self, x: Features, **options: Any) -> np.ndarray:
-        matrix = x.cpu().numpy()[:, self.columns] if isinstance(x, Tensor) else as_matrix(x)[:, self.columns].toarray()
+        matrix = _dense_columns(x, self.columns)
         with boosting.lightgbm() as (_, settings):
             found = [model.predict(matrix, num_threads=settings["num_threads"], **options) for model in self.models]
         return np.concatenate([np.reshape(part, (len(matrix), -1)) for part in found], 1)

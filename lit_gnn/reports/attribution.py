@@ -10,6 +10,7 @@ import torch
 from captum.attr import IntegratedGradients
 from torch import Tensor
 
+from lit_gnn.data.loading.as_of import AsOf
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
@@ -50,7 +51,13 @@ class Attribution:
         self.model, self.batcher, self.view, self.example = model.eval(), batcher, view, example
         self.problem = problem = batcher.problem
         self.batch = self._batch(view)
-        if isinstance(problem, GraphProblem):
+        self.edges = view.block.edges.pattern  # those that the item may see
+        if isinstance(batcher.sampler, AsOf):
+            forest, count = batcher.sampler.grow(example), problem.prepared.layout.num_nodes
+            self.own, self.nodes = example.query.unique(), batcher.sampler.nodes_of_rows(forest)
+            sources, targets = torch.from_numpy(forest.nodes)[forest.block.edge_index]
+            self.edges = Pattern.of(targets, sources, count, count)[0]
+        elif isinstance(problem, GraphProblem):
             self.nodes = self.own = problem.members.rows(example.query)[1]
         else:
             self.own, blocks = example.query.unique(), self.batch.inputs.blocks
@@ -106,14 +113,14 @@ class Attribution:
         return as_matrix(_filled(x, effects[: len(values)])), own.get("item_x", []), own.get("of_trees", [])
 
     def _item_names(self) -> list[tuple[str, str]]:
+        """An item's features are its own columns, those that the problem derives, and its history."""
         problem, prepared = self.problem, self.problem.prepared
         count = 0 if self.batch.item_x is None else self.batch.item_x.size(1)
-        stored = prepared.graph_x if problem.level == "graphs" else prepared.edge_x
+        stored = {"graphs": prepared.graph_x, "edges": prepared.edge_x}.get(problem.level)
         table = prepared.preprocessor.graphs or prepared.preprocessor.edges
-        names = table.feature_names() if count and problem.has_labels and problem.level != "nodes" else []
-        if names and stored is not None and stored.size(1) < len(names):  # wide ones were folded together
-            names = [(" + ".join(dict.fromkeys(column for column, _ in names)),) * 2] * stored.size(1)
-        return names + [(END_LABELS if problem.has_labels else PAIR_STRUCTURE,) * 2] * (count - len(names))
+        own = table.dense_names(stored.size(1)) if stored is not None and problem.has_labels else []
+        derived = count - len(own) - len(problem.history_names)
+        return own + [(END_LABELS if problem.has_labels else PAIR_STRUCTURE,) * 2] * derived + problem.history_names
 
     def _through_trees(self, of_outputs: list[float]) -> tuple[list[tuple[str, str]], list[float]]:
         """Passes the effect of the trees' outputs on to the features that they read."""
@@ -142,8 +149,8 @@ class Attribution:
 
     def _candidates(self) -> Tensor:
         """The nodes worth trying: shared neighbours of a pair, then by their features' effect, neighbours favoured."""
-        pattern, count = self.view.block.edges.pattern, self.view.x.shape[0]
-        promise = torch.zeros(count).index_put_((self.nodes,), torch.from_numpy(abs(self._gradients[0]).sum(1)).float())
+        pattern, count = self.edges, self.edges.num_rows
+        promise = torch.zeros(count).index_add_(0, self.nodes, torch.from_numpy(abs(self._gradients[0]).sum(1)).float())
         if self.problem.level == "graphs":
             eligible = self.own if len(self.own) > 1 else self.own[:0]
         else:
@@ -156,6 +163,8 @@ class Attribution:
 
     def _without(self, node: int) -> Batch:
         """Degrees, paths and label inputs are derived again, so that the node leaves no trace in them."""
+        if isinstance(sampler := self.batcher.sampler, AsOf):  # it leaves the trees, and stays in sums over the past
+            return replace(self.batcher, sampler=replace(sampler, without=node)).batch(self.view, self.example)
         problem, view, pattern = self.problem, self.view, self.view.block.edges.pattern
         block = view.block.take(*pattern.where((pattern.row != node) & (pattern.col != node)))
         block.edges.symmetric, labels = view.block.edges.symmetric, view.label_mask

@@ -27,7 +27,7 @@ class Explanation:
         self.attribution, self.subject, self.problem = attribution, subject, attribution.problem
         self.effects, self.layout = attribution.neighbours(), self.problem.prepared.layout
         near = torch.cat([attribution.nodes, torch.tensor(list(self.effects), dtype=torch.int64)]).unique()
-        into, count = attribution.view.block.edges.pattern.rows(near)[0], self.layout.num_nodes
+        into, count = attribution.edges.rows(near)[0], self.layout.num_nodes
         self.edges = csr_array((np.ones(len(into.col)), (near[into.row].numpy(), into.col.numpy())), (count, count))
         self.hops, self.before, _ = dijkstra(self.edges, False, attribution.own.numpy(), True, True, min_only=True)
 

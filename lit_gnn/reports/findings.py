@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,10 +53,14 @@ class Findings:
         count = len(self.target.classes)
         return torch.bincount(self.y * count + self.predicted, minlength=count**2).view(count, count)
 
-    def degrees(self, query: Tensor) -> Tensor:
+    def degrees(self, query: Tensor, rows: Tensor | None = None) -> Tensor:
         """Of nodes as the test stage sees them; of a pair's less connected end; the sizes of graphs."""
         if isinstance(self.problem, GraphProblem):
             return self.problem.members.counts[query]
+        if (timed := self.problem.timed) is not None:  # `rows` are the query's places among the test items
+            times = timed.times_of(Examples(query) if rows is None else self.problem.examples("test")[rows]).numpy()
+            ends = query.view(-1, len(times)).numpy()
+            return torch.from_numpy(np.min([timed.past.degrees(end, times) for end in ends], 0))
         edges = self.problem.view("test").block.edges
         degree = edges.pattern.counts + (0 if edges.symmetric else edges.pattern.col.bincount(minlength=edges.shape[0]))
         return degree.cpu()[query].view(-1, query.size(-1)).amin(0)

@@ -150,7 +150,7 @@ def _bands(values: Tensor, count: int) -> list[tuple[str, Tensor]]:
 
 def by_degree(found: Findings, axes: Any) -> str:
     metric = found.metric if found.problem.has_labels else "auroc"  # the others depend on the number of negatives
-    bands = _bands(found.degrees(found.query[..., found.some]), int(np.clip(len(found.some) // 25, 1, 5)))
+    bands = _bands(found.degrees(found.query[..., found.some], found.some), int(np.clip(len(found.some) // 25, 1, 5)))
     for one in found.contenders.values():
         groups = (found.some[mask] for _, mask in bands)
         scores = [one.objective.metric(metric, one.out[rows], found.y[rows]) for rows in groups]

@@ -19,13 +19,15 @@ class Examples:
     weight: Tensor | None = None
     rows: Tensor | None = None
     items: Tensor | None = None
+    time: Tensor | None = None  # where each sees its own past only
 
     def __len__(self) -> int:
         return self.query.size(-1)
 
     def __getitem__(self, index: Tensor | slice) -> "Examples":
         items = torch.arange(len(self)) if self.items is None else self.items
-        rest = (None if values is None else values[index] for values in (self.y, self.weight, self.rows, items))
+        columns = self.y, self.weight, self.rows, items, self.time
+        rest = (None if values is None else values[index] for values in columns)
         return Examples(self.query[..., index], *rest)
 
     def shard(self, rank: int, ranks: int) -> tuple["Examples", int]:

@@ -19,8 +19,12 @@ from lit_gnn.data.columns.labels import UNKNOWN
 from lit_gnn.data.graph import STAGES, UNUSED, Graph, Items, Source
 from lit_gnn.data.keys import mix, order_of
 from lit_gnn.data.loading import cache
+from lit_gnn.data.loading.as_of import AsOf, usual_as_of_fanout
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.past import parts as past_parts
+from lit_gnn.data.past.clock import read_span
+from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
 from lit_gnn.data.problems import given, preparing, record, splits, state, targets, views
@@ -33,6 +37,7 @@ from lit_gnn.schema import Request, Sizes, Target, TreeRows
 from lit_gnn.sparse import Features, join
 
 USUAL_HIDE = 0.2
+SAMPLED_TREES = 64
 MOST_TREE_ROWS = 50_000
 Job = tuple[Callable[[], View], Examples]  # what makes a view, and the examples to score on it
 
@@ -52,6 +57,7 @@ class Problem(ABC):
     features: FeatureOptions = FeatureOptions()
     target_names: list[str] = field(default_factory=list)
     label_inputs: bool = False
+    label_delay: float | str | None = None
     seed: int = field(default_factory=lambda: int(os.environ.get("PL_GLOBAL_SEED", 0)))
     request: Request = Request()
     restored: dict[str, Any] | None = None  # a checkpoint's `state`, which then replaces all fitting
@@ -61,6 +67,7 @@ class Problem(ABC):
         self.read_seconds, self.device = 0.0, torch.device("cpu")
         self._views: dict[str, View] = {}
         self._examples: dict[str, Examples] = {}
+        self._timed: TimedInputs | None = None
 
     # What each kind of problem says of its items.
 
@@ -95,9 +102,24 @@ class Problem(ABC):
         return split_kind == "time"
 
     def is_timed(self, graph: Graph) -> bool:
-        return graph.edges.time is not None
+        return graph.edges.time is not None or any(one.items.time is not None for one in graph.types)
+
+    def keeps_to_the_past(self, split_kind: str) -> bool:
+        """Whether items whose parts are drawn this way each see only their own past."""
+        if split_kind == "time" or (self.split.obeys_run and self.level == "edges"):
+            return split_kind == "time"  # a file's edges are named with their times, or without
+        return split_kind in ("public", "full", "random", "folds") and self.is_timed(self.graph)
+
+    def delay(self, layout: Layout) -> float | None:
+        """How long after an item's time its label is known; None where nothing tells."""
+        return None if self.label_delay is None else read_span(self.label_delay, layout, "--data.label_delay")
 
     def assign(self, subject: Subject, layout: Layout, split_kind: str) -> Parts:
+        if split_kind == "time":
+            assert subject.time is not None
+            delay = self.delay(layout) or 0.0
+            part = past_parts.by_time(self.split, self.usual_shares, subject.time, subject.labelled, delay, layout)
+            return Parts(split_kind, part, subject.labelled)
         strata = targets.strata(subject.y) if self.has_labels else None
         arguments = subject.keys, subject.labelled, strata, subject.given, subject.time, self.split_seed
         return Parts(split_kind, splits.assign(self.split, split_kind, self.usual_shares, *arguments), subject.labelled)
@@ -211,7 +233,9 @@ class Problem(ABC):
             typed=data.preprocessor.typed,
             own_features=self._own_width(view),
             attributes=views.attribute_forms(view),
-            degrees=views.degree_counts(view.block, self.nodes_seen(layout, data.query, data.parts, "train")),
+            degrees=views.degree_counts(
+                view.block, None if self.timed else self.nodes_seen(layout, data.query, data.parts, "train")
+            ),
         )
 
     # Views.
@@ -237,7 +261,9 @@ class Problem(ABC):
         )
 
     def view(self, stage: str) -> View:
-        """Stages that may see the same share one view."""
+        """Stages that may see the same share one view. Timed items share none: theirs only shows the features."""
+        if stage not in self._views and self.timed is not None:
+            self._views[stage] = self._sample_view()
         if stage not in self._views:
             masks = self.masks(stage)
             alike = (view for view in self._views.values() if masks.equal(Masks.of(view)))
@@ -291,10 +317,39 @@ class Problem(ABC):
         own = own[:width] + [("transform", f"x{number}") for number in range(len(own), width)]
         return own + ids + derived
 
+    # Items that each see their own past.
+
+    def timed_inputs(self, data: Prepared) -> TimedInputs:
+        if self.transforms:
+            raise UserError("A transform reads a whole graph, and each timed item sees only its own past. Drop it.")
+        if self._timed is None or self._timed.data is not data:
+            delay = self.delay(data.layout) if self.label_inputs else None
+            self._timed = TimedInputs(data, self.features.both_ways, delay)
+        return self._timed
+
+    @property
+    def timed(self) -> TimedInputs | None:
+        return None if self.prepared.time is None else self.timed_inputs(self.prepared)
+
+    def timed_features(self, nodes: np.ndarray, times: np.ndarray) -> Named:
+        """What this kind of problem adds in `derived_features`, for nodes as of these times."""
+        return {}
+
+    def as_of(self, hops: int | None, fanout: list[int]) -> AsOf:
+        assert self.timed is not None
+        return AsOf(self.timed.past, self.timed_features, hops, fanout, self.device)
+
+    def _sample_view(self) -> View:
+        rows = self.prepared.parts.items("train")[-SAMPLED_TREES:] if self.restored is None else torch.tensor([0])
+        forest = self.as_of(2, usual_as_of_fanout(2)).grow(self.examples_of(rows))
+        return View(forest.block, forest.x, derived=forest.derived)
+
     # Examples.
 
     def examples_of(self, rows: Tensor) -> Examples:
-        return Examples(self.prepared.query[..., rows], self.prepared.y[rows], rows=rows)
+        data = self.prepared
+        time = None if data.time is None else data.time[rows]
+        return Examples(data.query[..., rows], data.y[rows], rows=rows, time=time)
 
     def held_out(self, stage: str) -> Examples:
         return self.examples_of(self.prepared.parts.items(stage))
@@ -324,20 +379,27 @@ class Problem(ABC):
     def tree_feature_names(self) -> list[tuple[str, str]]:
         return []
 
+    @property
+    def history_names(self) -> list[tuple[str, str]]:
+        """The history features come last among an item's features, and among the trees'."""
+        return [] if self.timed is None else self.timed.history_names
+
     def tree_rows(self) -> TreeRows:
         data, rows = self.prepared, self.prepared.parts.items("train")
         rows = rows[order_of(mix(data.keys[rows], self.split_seed + 1))[:MOST_TREE_ROWS]]
         signal = targets.as_inputs(data.target, data.y[rows], torch.ones(len(rows), dtype=torch.bool))
-        return TreeRows(self.tree_features(self.examples_of(rows)), data.y[rows], signal)
+        return TreeRows(self.tree_features(self.examples_of(rows)), data.y[rows], signal, len(self.history_names))
 
     # Hiding an item from its own inputs.
 
     @property
     def must_hide(self) -> bool:
-        return self.label_inputs
+        return self.label_inputs and self.prepared.time is None
 
     @property
     def hidden_share(self) -> float:
+        if self.prepared.parts.kind == "time":  # an item's past never holds its own answer
+            return 0.0
         return USUAL_HIDE * self.must_hide if self.split.hide is None else self.split.hide
 
     @property
@@ -387,6 +449,10 @@ class Problem(ABC):
 
     def message_counts(self) -> dict[str, int]:
         data = self.prepared
+        if data.time is not None and (times := data.layout.edges.time) is not None:  # those of its last item
+            return {
+                stage: int((times < past_parts.last_moment(data.parts, code)).sum()) for stage, code in STAGES.items()
+            }
         masks = {stage: self.edges_seen(data.layout, data.query, data.parts, stage) for stage in STAGES}
         return {stage: data.layout.num_edges if mask is None else int(mask.sum()) for stage, mask in masks.items()}
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from lit_gnn.data.graph import TRAIN, Graph, Items
 from lit_gnn.data.keys import find
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.past.amounts import amounts_of
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import given, splits, targets
 from lit_gnn.data.problems.base import Job
@@ -21,8 +23,14 @@ from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.data.problems.views import Masks, Named
+from lit_gnn.sparse import Features, first_columns
 
 AS_SOURCE, AS_TARGET = "labels of its edges as a source", "labels of its edges as a target"
+MOST_END_FEATURES = 64  # the trees read the ends' own features where there are no more than this
+
+
+def _describe_end(biases: Tensor, errors: Tensor, counts: Tensor) -> Tensor:
+    return torch.cat([biases, (errors + 1) / (counts + 2), counts.log1p() / 3], 1)
 
 
 @dataclass(eq=False)
@@ -34,9 +42,14 @@ class EdgeProblem(PairProblem):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._asked_x: Tensor | None = None  # the columns of `asked_pairs`
+        self._asked_amounts: Tensor | None = None  # and their numbers, to compare with their history
 
     def arrange(self, graph: Graph) -> Graph:
         return given.for_edge_labels(super().arrange(graph))
+
+    def delay(self, layout: Layout) -> float:
+        """An edge's label, such as a rating, comes with it."""
+        return super().delay(layout) or 0.0
 
     def keeps_every_row(self, split_kind: str) -> bool:
         return True
@@ -45,10 +58,10 @@ class EdgeProblem(PairProblem):
         edges = layout.edges
         target, y, graph.edges = self.take_labels(graph.edges, graph, layout.num_edges)
         self._check_edges(layout, y, split_kind)
-        keys = self._keys(layout.node_keys[edges.index], edges.time, layout, split_kind)
+        keys = self._keys(layout.node_keys[edges.index], edges.own_time, layout, split_kind)
         if split_kind == "public":
             check_one_part(graph, keys.unique(return_inverse=True)[1])
-        return Subject(edges.index, keys, y, target, targets.labelled(y), edges.split, edges.time)
+        return Subject(edges.index, keys, y, target, targets.labelled(y), edges.split, self._item_times(layout))
 
     def learn(self, data: Prepared) -> dict[str, Any]:
         return {"usual_edge": None if data.edge_x is None else data.edge_x[data.parts.part == TRAIN].mean(0)}
@@ -86,10 +99,17 @@ class EdgeProblem(PairProblem):
             left = (labels - biases[1 - end][index[1 - end]] - biases[end][index[end]]).abs().mean(1)
             ends = index[end] if layout.ordered else index.flatten()
             spread = torch.bincount(ends, left.repeat(len(ends) // max(len(left), 1)), len(counts[end])).float()
-            derived[name] = torch.cat(
-                [biases[end], (spread.unsqueeze(1) + 1) / (counts[end] + 2), counts[end].log1p() / 3], 1
-            )
+            derived[name] = _describe_end(biases[end], spread.unsqueeze(1), counts[end])
         return derived
+
+    def timed_features(self, nodes: np.ndarray, times: np.ndarray) -> Named:
+        assert self.timed is not None
+        if not self.label_inputs:
+            return {}
+        labels = self.timed.edge_labels
+        return {
+            name: _describe_end(*labels.of_end(end, nodes, times)) for end, name in enumerate((AS_SOURCE, AS_TARGET))
+        }
 
     def _same_pair_labels(self, view: View, pairs: Tensor) -> Tensor:
         """The mean label of the view's rows that join the same two nodes, and whether there are any."""
@@ -122,16 +142,46 @@ class EdgeProblem(PairProblem):
         data, columns = self.prepared, []
         if data.edge_x is not None:
             columns.append(self._own_columns(examples).to(self.device))
-        if view.label_mask is not None:
-            source, target = (
-                view.derived[name][end] for name, end in zip((AS_SOURCE, AS_TARGET), examples.query, strict=True)
-            )
-            columns += [source, target] if data.layout.ordered else [source + target, source * target]
-            if data.parts.kind == "time":
-                columns.append(self._same_pair_labels(view, examples.query))
-            if data.layout.reversible:
-                columns.append(self._same_pair_labels(view, examples.query.flip(0)))
+        columns += [values.to(self.device) for values in self._label_features(view, examples)]
+        if self.timed is not None and self.history_names:
+            columns.append(self.timed.history_for_network(examples, self._amounts_of(examples)).to(self.device))
         return torch.cat(columns, 1) if columns else None
+
+    def _label_features(self, view: View, examples: Examples) -> list[Tensor]:
+        """What other edges' labels say of the two ends, of the same pair earlier, and of the reverse edge."""
+        layout, pairs, names = self.prepared.layout, examples.query, (AS_SOURCE, AS_TARGET)
+        if not self.label_inputs:
+            return []
+        if (timed := self.timed) is None:
+            source, target = (view.derived[name][end] for name, end in zip(names, pairs, strict=True))
+            of_pairs = [self._same_pair_labels(view, pairs.flip(0))] if layout.reversible else []
+        else:
+            labels, times = timed.edge_labels, timed.times_of(examples).numpy()
+            source, target = (_describe_end(*labels.of_end(end, pairs[end].numpy(), times)) for end in (0, 1))
+            of_pairs = [
+                labels.of_pairs(one, times) for one in ([pairs, pairs.flip(0)] if layout.reversible else [pairs])
+            ]
+        return [*([source, target] if layout.ordered else [source + target, source * target]), *of_pairs]
+
+    def _amounts_of(self, examples: Examples) -> Tensor | None:
+        return None if self._asked_amounts is None or examples.rows is not None else self._asked_amounts[examples.items]
+
+    def _end_names(self) -> list[tuple[str, str]]:
+        names = self.prepared.preprocessor.feature_names()
+        return names if len(names) <= MOST_END_FEATURES else []
+
+    def tree_features(self, examples: Examples) -> Features:
+        """The edge's own columns, its ends', and its history."""
+        data, width = self.prepared, len(self._end_names())
+        source, target = (first_columns(data.x[end], width).to_dense() for end in examples.query)
+        ends = [source, target] if data.layout.ordered else [source.minimum(target), source.maximum(target)]
+        history = [] if self.timed is None else [self.timed.history(examples, self._amounts_of(examples))]
+        return torch.cat([self._own_columns(examples), *ends, *history], 1)
+
+    def tree_feature_names(self) -> list[tuple[str, str]]:
+        data = self.prepared
+        own = data.preprocessor.edges.dense_names(0 if data.edge_x is None else data.edge_x.size(1))
+        return own + 2 * self._end_names() + self.history_names
 
     def ask_pairs(self, table: Any) -> list[str]:
         """Sets predict to label these pairs. Returns the edge columns that the table lacks."""
@@ -153,6 +203,7 @@ class EdgeProblem(PairProblem):
         self._asked_x = learnt["usual_edge"].expand(count, -1)
         if not missing:
             self._asked_x = encoder.transform_densely(Items(found.columns), count)
+            self._asked_amounts = amounts_of(encoder, Items(found.columns), count)[1]
         return missing
 
     def asked_jobs(self) -> list[Job]:

@@ -1,6 +1,7 @@
 """Whether an edge exists."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -28,6 +29,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.schema import Search, Target, derive_seed
 from lit_gnn.sparse import Sparse
 
+TIME_SLICES = 5
 RECALL_SOURCES = 2000
 
 
@@ -62,13 +64,13 @@ class LinkProblem(PairProblem):
             graph.notes.append(f"{loops:,} self-loops may carry messages, but are never scored.")
         own = self.held_out_negatives * (self.negatives == "shared")
         target = Target("binary", "edge", ["no edge", "edge"], [0.5, 0.5], own_negatives=own)
-        keys = self._keys(layout.node_keys[edges.index], edges.time, layout, split_kind)
+        keys = self._keys(layout.node_keys[edges.index], edges.own_time, layout, split_kind)
         if graph.pairs and graph.pairs.official and edges.split is not None and split_kind == "public":
             # A benchmark may hold out a pair that training has too, so the part tells the two rows apart.
             keys, target.own_negatives = mix(keys, edges.split.long()), graph.pairs.own_negatives
         y = torch.ones(1, dtype=torch.int64).expand(len(keys))
         self._check_edges(layout, y, split_kind)
-        return Subject(edges.index, keys, y, target, scorable, edges.split, edges.time)
+        return Subject(edges.index, keys, y, target, scorable, edges.split, self._item_times(layout))
 
     def assign(self, subject: Subject, layout: Layout, split_kind: str) -> Parts:
         if split_kind in ("time", "inductive") or subject.labelled.all():
@@ -82,8 +84,37 @@ class LinkProblem(PairProblem):
         return Parts(split_kind, part, torch.zeros_like(real).masked_scatter_(real, some.scored))
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:
-        if parts.kind == "time":
-            parts.scored = parts.scored & splits.first_in_time(layout.codes(), parts.part)
+        if subject.time is not None:
+            parts.scored = parts.scored & splits.first_in_time(layout.codes(), subject.time)
+
+    def keeps_to_the_past(self, split_kind: str) -> bool:
+        """Held-out links are ranked on one graph, so their parts must follow one another."""
+        own_parts = split_kind == "public" and self.split.kind != "public" and not self.graph.pairs
+        return super().keeps_to_the_past(split_kind) and (split_kind == "time" or own_parts)
+
+    @cached_property
+    def _slice_starts(self) -> Tensor:
+        """The times that cut training into slices. The links before the first are only ever the past."""
+        time = self.prepared.layout.edges.time
+        assert time is not None
+        ordered = time[self.prepared.parts.items("train")].sort().values
+        starts = ordered[torch.arange(1, TIME_SLICES + 1) * len(ordered) // (TIME_SLICES + 1)].unique()
+        return starts[starts > ordered[0]] if starts[-1] > ordered[0] else starts
+
+    def training_rounds(self, rows: Tensor) -> list[tuple[Callable[[], View], Tensor]]:
+        """Under a time split, each slice of links is predicted from the graph as it stood before the slice."""
+        if self.prepared.parts.kind != "time" or (time := self.prepared.layout.edges.time) is None:
+            return super().training_rounds(rows)
+        place = torch.bucketize(time[rows], self._slice_starts, right=True) - 1
+        starts = self._slice_starts.tolist()
+        return [(partial(self._view_before, start), rows[place == number]) for number, start in enumerate(starts)]
+
+    def _view_before(self, moment: float) -> View:
+        if (name := f"before {moment}") not in self._views:
+            masks, time = self.masks("train"), self.prepared.layout.edges.time
+            assert masks.edges is not None and time is not None
+            self._views[name] = self.make_view(replace(masks, edges=masks.edges & (time < moment)))
+        return self._views[name]
 
     def learn(self, data: Prepared) -> dict[str, Any]:
         seen = self.edges_seen(data.layout, data.query, data.parts, "train")
@@ -106,7 +137,7 @@ class LinkProblem(PairProblem):
 
     @property
     def must_hide(self) -> bool:
-        return self.request.reads_structure and self.prepared.parts.kind not in ("progressive", "inductive")
+        return self.request.reads_structure and self.prepared.parts.kind not in ("progressive", "inductive", "time")
 
     # Negatives.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from lit_gnn.data.graph import STAGES, Graph
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.past.parts import last_moment
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import record, splits, targets
 from lit_gnn.data.problems.base import Problem
@@ -21,7 +23,7 @@ from lit_gnn.data.stacking import stack, stack_split
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.schema import Target
-from lit_gnn.sparse import Features, first_columns
+from lit_gnn.sparse import Features, first_columns, join
 
 NEIGHBOURS_LABELS = "neighbours' labels"
 
@@ -54,7 +56,9 @@ class NodeProblem(Problem):
         return stack_split(graph.types[self.predicted_types(graph)]) is not None
 
     def is_timed(self, graph: Graph) -> bool:
-        return graph.edges.time is not None or any(one.items.time is not None for one in graph.types)
+        """Among many relations, the times of other tables say nothing of when a row without one is asked about."""
+        own_times = any(one.items.time is not None for one in graph.types[self.predicted_types(graph)])
+        return own_times or (len(graph.relations) == 1 and graph.edges.time is not None)
 
     def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
         places = self.predicted_types(graph)
@@ -70,13 +74,8 @@ class NodeProblem(Problem):
             for one in types:
                 kept = {name: column for name, column in one.items.columns.items() if find_column(rest.columns, name)}
                 one.items = replace(one.items, columns=kept)
-        if split_kind == "time" and layout.node_time is None and layout.edges.time is not None:
-            # A node appears with its first edge.
-            time = layout.edges.time
-            start = torch.full((layout.num_nodes,), float(time.max()), dtype=torch.float64)
-            layout.node_time = start.scatter_reduce(0, layout.edges.index.flatten(), time.repeat(2), "amin")
-        times = None if layout.node_time is None else layout.node_time[nodes]
-        return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times)
+        times = _arrivals(layout)[nodes] if split_kind == "time" else None
+        return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times, True)
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:
         for stage in STAGES if self.statistic else ():
@@ -106,12 +105,19 @@ class NodeProblem(Problem):
         return table, record.file_node_keys(table, "id", record.file_types(table, layout, usual))
 
     def nodes_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
+        if parts.time is not None and stage != "predict":  # for what is learnt from whole tables, such as scales
+            until, nodes = last_moment(parts, STAGES[stage]), torch.ones(layout.num_nodes, dtype=torch.bool)
+            nodes = nodes if layout.node_time is None else layout.node_time <= until
+            return nodes.index_fill(0, query[parts.time > until], False).index_fill(0, query[parts.time <= until], True)
         seen = splits.nodes_seen(parts, stage)
         return None if seen is None else torch.ones(layout.num_nodes, dtype=torch.bool).index_put_((query,), seen)
 
     def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
         nodes = self.nodes_seen(layout, query, parts, stage)
-        return splits.edges_between(parts, layout.edges, nodes, layout.node_time)
+        edges = splits.edges_between(layout.edges, nodes)
+        if edges is None or parts.time is None or layout.edges.time is None:
+            return edges
+        return edges & (layout.edges.time <= last_moment(parts, STAGES[stage]))
 
     def derived_features(self, view: View) -> Named:
         """Adds the mean label one and two steps away. A step hides the labels that it supervises."""
@@ -124,11 +130,24 @@ class NodeProblem(Problem):
         far = block.edges @ (near.sum(1) * block.inverse_degree)
         return derived | {NEIGHBOURS_LABELS: describe_labels(torch.cat([near, far.unsqueeze(1)], 1))}
 
+    def timed_features(self, nodes: np.ndarray, times: np.ndarray) -> Named:
+        assert self.timed is not None
+        return {NEIGHBOURS_LABELS: describe_labels(self.timed.node_labels(nodes, times))} if self.label_inputs else {}
+
+    def item_features(self, view: View, examples: Examples) -> Tensor | None:
+        if self.timed is None or not self.history_names:
+            return None
+        return self.timed.history_for_network(examples).to(self.device)
+
     def tree_features(self, examples: Examples) -> Features:
-        return first_columns(self.prepared.x[examples.query], len(self.tree_feature_names()))
+        width = len(self.prepared.preprocessor.feature_names())
+        if (timed := self.timed) is None:
+            return first_columns(self.prepared.x[examples.query], width)
+        own = timed.past.own_features(examples.query.numpy(), timed.times_of(examples).numpy())
+        return join(first_columns(own, width), timed.history(examples))
 
     def tree_feature_names(self) -> list[tuple[str, str]]:
-        return self.prepared.preprocessor.feature_names()
+        return self.prepared.preprocessor.feature_names() + self.history_names
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         layout = self.prepared.layout
@@ -136,6 +155,18 @@ class NodeProblem(Problem):
         if self.prepared.learnt["entity"]:
             del columns[layout.type_column]
         return columns
+
+
+def _arrivals(layout: Layout) -> Tensor:
+    """Each node's own time. One that has none appears with its first edge or, if it has none either, last of all."""
+    assert layout.edges.time is not None
+    own = torch.full((layout.num_nodes,), -torch.inf).double() if layout.node_time is None else layout.node_time
+    if own.isfinite().all():
+        return own
+    timed = layout.edges.time.isfinite()
+    index, time = layout.edges.index[:, timed], layout.edges.time[timed]
+    last = torch.full_like(own, float(torch.cat([time, own[own.isfinite()]]).max()))
+    return torch.where(own > -torch.inf, own, last.scatter_reduce(0, index.flatten(), time.repeat(2), "amin"))
 
 
 def describe_labels(sums: Tensor) -> Tensor:

@@ -48,6 +48,12 @@ class PairProblem(Problem):
             raise UserError("This split is by time, so the edges need their time column.")
         return mix(keys, time.view(torch.int64)) if split_kind == "time" and time is not None else keys
 
+    @staticmethod
+    def _item_times(layout: Layout) -> Tensor | None:
+        """An edge that has always existed counts among the first."""
+        time = layout.edges.time
+        return None if time is None else time.clamp(min=time[time.isfinite()].min())
+
     def _check_edges(self, layout: Layout, y: Tensor, split_kind: str) -> None:
         if len(layout.relations) > 1:
             names = ", ".join(f"'{relation.name}'" for relation in layout.relations[:5])
@@ -147,6 +153,6 @@ class PairProblem(Problem):
         return row | self.prepared.layout.name_pairs(self.asked_pairs[:, items])
 
     def split_columns(self) -> dict[str, Any]:
-        time = self.prepared.layout.edges.time
+        time = self.prepared.layout.edges.own_time
         timed = {"time": time.numpy()} if time is not None and self.prepared.parts.kind == "time" else {}
         return super().split_columns() | timed

@@ -9,6 +9,9 @@ from torch import Tensor
 from lit_gnn.data.edges import adjacency, every_row, merge_repeats
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items
+from lit_gnn.data.past import parts as past_parts
+from lit_gnn.data.past.amounts import amounts_of
+from lit_gnn.data.past.clock import with_times
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.preprocessor import Preprocessor, TrainingRows
 from lit_gnn.data.problems import continuing, exposure, record, state, targets, views
@@ -31,6 +34,7 @@ class Subject:
     labelled: Tensor
     given: Tensor | None  # the data's own split
     time: Tensor | None
+    is_nodes: bool = False  # see Prepared.items_are_nodes
 
 
 @dataclass
@@ -41,23 +45,30 @@ class _Read:
     layout: Layout
     edge_of_row: Tensor | None  # where any rows merged
     subject: Subject
+    kind: str  # of the split
 
 
 def fit(problem: "Problem") -> Prepared:
     if problem.graph.absent:
         raise UserError(problem.graph.absent[0])
-    kind = _split_kind(problem)
-    read = _read(problem, kind)
-    subject, parts = read.subject, _new_parts(problem, read, kind)
+    drawn = _split_kind(problem)
+    read = _read(problem, "time" if problem.keeps_to_the_past(drawn) else drawn)
+    subject, parts = read.subject, _new_parts(problem, read, drawn)
     if (earlier := continuing.earlier_run(problem, subject.target)) is not None:
         continuing.take_target(subject, earlier)
         read.graph.notes += continuing.keep_parts(problem, subject, parts, earlier)
+    if read.kind == "time":
+        _in_time(problem, read, parts, drawn)
+    elif problem.is_timed(problem.graph):
+        read.graph.notes.append(f"A {drawn} split of {problem.level} puts their times aside: each may see later ones.")
     problem.finish_labels(subject, read.layout, parts)
     _check_filled(problem, parts, subject)
     if problem.has_labels and earlier is None:
         subject.target = targets.summarise(subject.target, subject.y[parts.items("train")])
     data = _encode(problem, read, parts, _fit_preprocessor(problem, read, parts), {})
     data.learnt = problem.learn(data)
+    if data.time is not None:
+        problem.timed_inputs(data).learn()
     if (pretrained := problem.request.pretrained) is not None:
         edges = problem.edges_seen(data.layout, data.query, parts, "train")
         edges = parts.part == TRAIN if problem.level == "edges" else edges
@@ -74,6 +85,7 @@ def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
             f"{', '.join(stored['shape']['types'])}. Train again."
         )
     parts = state.recalled_parts(stored, read.subject, problem.level, read.graph.notes)
+    parts.time = read.subject.time if read.kind == "time" and problem.has_labels else None
     problem.finish_labels(read.subject, read.layout, parts)
     preprocessor = Preprocessor.from_state(stored["preprocessor"])
     read.graph.notes += preprocessor.changed_columns(read.graph)
@@ -86,7 +98,11 @@ def _split_kind(problem: "Problem") -> str:
         split, given = split.of_run(record.read_kind(str(split.file))), True
     if split.kind != "folds" and not split.file and problem.graph.folds:
         split = replace(split, fold=0)  # it has picked a column of the masks already
-    return split.resolve(problem.split_kinds, problem.level, given, problem.is_timed(problem.graph))
+    kind = split.resolve(problem.split_kinds, problem.level, given, problem.is_timed(problem.graph))
+    if problem.label_delay is not None and not problem.keeps_to_the_past(kind):
+        raise UserError("--data.label_delay needs items with a time. Name its column with --data.source.time.")
+    own_parts = given and not (split.has_shares or split.has_dates or problem.split.obeys_run)
+    return "public" if kind == "time" and own_parts else kind
 
 
 def _read(problem: "Problem", kind: str) -> _Read:
@@ -98,13 +114,37 @@ def _read(problem: "Problem", kind: str) -> _Read:
     if problem.label_inputs and kind == "inductive":
         graph.notes.append("No label is an input: under an inductive split, held-out parts have none to read.")
     layout = Layout.of(graph, edges)
-    return _Read(graph, layout, edge_of_row, problem.subject(graph, layout, kind))
+    if kind == "time" and not problem.is_timed(graph):
+        raise UserError("This split is by time, so the tables need their time column.")
+    layout = with_times(layout) if kind == "time" else layout
+    subject = problem.subject(graph, layout, kind)
+    subject.time = subject.time if kind == "time" else None
+    return _Read(graph, layout, edge_of_row, subject, kind)
+
+
+def _in_time(problem: "Problem", read: _Read, parts: Parts, drawn: str) -> None:
+    """Makes parts that were `drawn` in any way into a time split's."""
+    time, notes = read.subject.time, read.graph.notes
+    assert time is not None
+    parts.kind, parts.time, ordered = "time", time if problem.has_labels else None, past_parts.in_order(parts, time)
+    if drawn != "time":
+        how = "the data's own" if drawn in ("public", "full") else f"drawn as for a {drawn} split"
+        notes.append(f"The parts are {how}, and each item sees only its own past.")
+    if not ordered and not problem.has_labels:
+        raise UserError(
+            "The split's parts overlap in time, so training would hold links from after held-out ones. Split by time "
+            "with --data.split.test 0.1 --data.split.kind time, or put the times aside with --data.split.kind public."
+        )
+    late = past_parts.known_too_late(parts, time, problem.delay(read.layout) or 0.0)
+    if ordered and late.any():
+        parts.scored = parts.scored & ~late
+        notes.append(f"{int(late.sum()):,} labels are known only after the next part begins, and are not scored.")
 
 
 def _new_parts(problem: "Problem", read: _Read, kind: str) -> Parts:
     subject, given, level = read.subject, read.subject.given, problem.level
     if problem.split.obeys_run:
-        table, keys = problem.file_keys(read.layout, kind)
+        table, keys = problem.file_keys(read.layout, read.kind)
         parts = record.obey(str(problem.split.file), kind, table, keys, subject.keys, subject.labelled)
     elif subject.labelled.any():
         parts = problem.assign(subject, read.layout, kind)
@@ -122,6 +162,7 @@ def _check_filled(problem: "Problem", parts: Parts, subject: Subject) -> None:
             raise UserError(
                 f"The {parts.kind} split of {int(subject.labelled.sum()):,} {problem.level} leaves the {stage} part "
                 "empty. Change --data.split.val, .test or .kind, or the split column."
+                + (" Or shorten --data.label_delay." if problem.label_delay else "")
             )
 
 
@@ -166,6 +207,7 @@ def _encode(
         named = named.take(
             "edges", rows[: layout.num_edges].scatter_reduce(0, read.edge_of_row, rows, "amin", include_self=False)
         )
+    amounts = [] if parts.time is None else _amounts(graph, preprocessor)
     graph.types, graph.edges = [], Items()
     problem.forget_source()
 
@@ -174,7 +216,19 @@ def _encode(
     has_channels = bool(views.channel_table(layout, preprocessor.typed, both_ways).any())
     traced = hides_edges or has_channels or layout.edges.weight is not None or edge_x is not None
     traced |= bool(named.edges)
-    senders, edge_of_entry = adjacency(layout.edges.index, layout.num_nodes, both_ways or not layout.directed, traced)
+    index = layout.edges.index if parts.time is None else layout.edges.index[:, :0]  # timed items have no shared view
+    senders, edge_of_entry = adjacency(index, layout.num_nodes, both_ways or not layout.directed, traced)
     items = subject.query, subject.keys, subject.y, parts, subject.target
     features = preprocessor, x, edge_x, graph_x
-    return Prepared(layout, *items, *features, senders, edge_of_entry, learnt, graph.notes, named)
+    data = Prepared(layout, *items, *features, senders, edge_of_entry, learnt, graph.notes, named)
+    return replace(data, items_are_nodes=subject.is_nodes, amounts=amounts)
+
+
+def _amounts(graph: Graph, preprocessor: Preprocessor) -> list[tuple[list[str], Tensor]]:
+    encoders = {place: encoder for encoder in preprocessor.nodes for place in encoder.types}
+    prefixes = [f"{encoders[place].name}." if encoders[place].name else "" for place in range(len(graph.types))]
+    found = [
+        amounts_of(encoders[place].table, one.items, one.count, prefixes[place])
+        for place, one in enumerate(graph.types)
+    ]
+    return [*found, amounts_of(preprocessor.edges, graph.edges, graph.edge_index.size(1))]

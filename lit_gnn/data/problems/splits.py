@@ -24,6 +24,8 @@ class Split:
 
     Args:
         kind: Unless set: the data's own split if it has one, else by time if it has times, else random.
+        val_from: A split by time: the date, or the number, at which validation begins.
+        test_from: And the one at which the test part begins.
         val: The validation share.
         test: The test share.
         seed: Follows the run's seed unless set.
@@ -44,6 +46,8 @@ class Split:
     fold: int = 0
     supervision: float = 0.3
     hide: float | None = None
+    val_from: float | str | None = None
+    test_from: float | str | None = None
 
     def __post_init__(self) -> None:
         for name in ("val", "test", "supervision"):
@@ -57,6 +61,10 @@ class Split:
         return self.val is not None or self.test is not None
 
     @property
+    def has_dates(self) -> bool:
+        return self.val_from is not None or self.test_from is not None
+
+    @property
     def obeys_run(self) -> bool:
         return self.file is not None and not self.file.lower().endswith(".json")
 
@@ -68,7 +76,7 @@ class Split:
 
     def resolve(self, kinds: tuple[str, ...], level: str, given: bool, timed: bool) -> str:
         """The kind of split to make, checked against the task and the data."""
-        own = "public" if given else "time" if timed else "random"
+        own = "time" if self.has_dates else "public" if given else "time" if timed else "random"
         kind = self.kind or ("folds" if self.file else own)
         if kind not in kinds:
             raise UserError(f"A {kind} split is not defined for {level}. Choose from: {', '.join(kinds)}.")
@@ -76,6 +84,10 @@ class Split:
             raise UserError(f"A {kind} split needs data with its own split, or a split column. Choose random.")
         if kind == "time" and not timed:
             raise UserError("A time split needs times. Name their column with --data.source.time.")
+        if self.has_dates and (kind != "time" or self.file):
+            raise UserError("--data.split.val_from and .test_from make a split by time. Drop .kind and .file.")
+        if (self.val_from is not None and self.val) or (self.test_from is not None and self.test):
+            raise UserError("A part begins at a date or takes a share, not both. Drop --data.split.val or .test.")
         if kind == "folds" and (self.test or (self.file and self.val)):
             raise UserError("The folds set the size of the parts. Drop --data.split.test and .val.")
         if kind != "folds" and (self.fold or self.file):
@@ -84,7 +96,7 @@ class Split:
 
     def of_run(self, kind: Any) -> "Split":
         """The split of a run's file, which names this kind or none."""
-        if self.has_shares or (kind and self.kind not in (None, kind)):
+        if self.has_shares or self.has_dates or (kind and self.kind not in (None, kind)):
             raise UserError(
                 f"{self.file} fixes the split. Drop --data.split.kind, .val and .test, or set them to null."
             )
@@ -106,6 +118,7 @@ class Parts:
     part: Tensor
     scored: Tensor
     fresh: Tensor | None = None  # items that the checkpoint's run never met
+    time: Tensor | None = None  # of each item, where it sees its own past only
 
     def items(self, stage: str) -> Tensor:
         return ((self.part == STAGES[stage]) & self.scored).nonzero().squeeze(1)
@@ -151,11 +164,28 @@ def like_given(keys: Tensor, strata: Tensor, given: Tensor, seed: int) -> Tensor
     return part.masked_fill_(trains, TRAIN)
 
 
-def by_time(time: Tensor, counted: Tensor, val: float, test: float) -> Tensor:
-    """The latest items are held out. Items of one moment stay together."""
-    ordered = time[counted].sort().values
-    val_start, test_start = (ordered[min(int(len(ordered) * (1 - s)), len(ordered) - 1)] for s in (val + test, test))
-    return _parts(time >= val_start, time >= test_start)
+def latest_share(time: Tensor, count: float) -> float:
+    """The moment from which the latest `count` items begin. Items of one moment stay together."""
+    if not count or not len(time):
+        return torch.inf
+    return float(time.kthvalue(min(max(int(len(time) - count + 1e-9), 0), len(time) - 1) + 1).values)
+
+
+def by_time(
+    time: Tensor,
+    counted: Tensor,
+    val: float,
+    test: float,
+    delay: float = 0.0,
+    val_from: float | None = None,
+    test_from: float | None = None,
+) -> Tensor:
+    """The latest items are held out. Validation's share is of those whose labels are known when testing begins."""
+    times = time[counted]
+    test_from = latest_share(times, test * len(times)) if test_from is None else test_from
+    if val_from is None:
+        val_from = latest_share(times[(times < test_from) & (times + delay <= test_from)], val * len(times))
+    return _parts(time >= val_from, time >= test_from)
 
 
 def by_scaffold(scaffolds: Tensor, counted: Tensor, val: float, test: float, seed: int | None) -> Tensor:
@@ -214,9 +244,6 @@ def assign(
     """Each item's part. `usual` holds the task's validation and test shares."""
     if kind == "folds":
         return by_folds(split, keys, strata, seed)
-    if kind == "time":
-        assert time is not None
-        return by_time(time, labelled, *split.shares(usual))
     if given is None or (kind == "random" and split.has_shares):
         return at_random(keys, strata, *split.shares(usual), seed)
     lacks_val, lacks_test = (not (labelled & (given == part)).any() for part in (VAL, TEST))
@@ -229,9 +256,11 @@ def assign(
         return at_random(keys, strata, *split.shares(usual), seed)
     if (lacks_val or lacks_test) and (trains := given == TRAIN).any():  # training gives up the part that is lacking
         val, test = split.shares(usual)
-        drawn = at_random(
-            keys[trains], None if strata is None else strata[trains], val * lacks_val, test * lacks_test, seed
-        )
+        val, test = val * lacks_val, test * lacks_test
+        if time is None:
+            drawn = at_random(keys[trains], None if strata is None else strata[trains], val, test, seed)
+        else:
+            drawn = by_time(time[trains], labelled[trains], val, test)
         given = given.masked_scatter(trains, drawn)
     if kind == "random":
         return like_given(keys, torch.zeros_like(keys) if strata is None else strata, given, seed)
@@ -267,29 +296,24 @@ def cut_nodes(
     return first.masked_fill(first != second, UNUSED)
 
 
-def first_in_time(pair: Tensor, part: Tensor) -> Tensor:
-    """The rows whose pair has no row in an earlier part. The rest are no new link, and are not scored."""
+def first_in_time(pair: Tensor, time: Tensor) -> Tensor:
+    """The rows whose pair has no earlier row. The rest are no new link, and are not scored."""
     distinct, group = pair.unique(return_inverse=True)
-    earliest = torch.zeros_like(distinct, dtype=part.dtype).scatter_reduce(0, group, part, "amin", include_self=False)
-    return part == earliest[group]
+    earliest = time.new_zeros(len(distinct)).scatter_reduce(0, group, time, "amin", include_self=False)
+    return time == earliest[group]
 
 
 def nodes_seen(parts: Parts, stage: str) -> Tensor | None:
     """Under a split of nodes: those that a stage may see; None for all. Nodes in no part join training."""
-    if stage == "predict" or parts.kind not in ("inductive", "attach", "time"):
+    if stage == "predict" or parts.kind not in ("inductive", "attach"):
         return None
     part = parts.part.clamp(min=TRAIN)
     return part == STAGES[stage] if parts.kind == "inductive" else part <= STAGES[stage]
 
 
-def edges_between(parts: Parts, edges: Edges, nodes: Tensor | None, node_time: Tensor | None) -> Tensor | None:
+def edges_between(edges: Edges, nodes: Tensor | None) -> Tensor | None:
     """Under a split of nodes: the edges that a stage with these nodes may see; None for all."""
-    if nodes is None:
-        return None
-    seen = nodes[edges.index[0]] & nodes[edges.index[1]]
-    if parts.kind == "time" and edges.time is not None and node_time is not None and not nodes.all():
-        seen &= edges.time < node_time[~nodes].min()
-    return seen
+    return None if nodes is None else nodes[edges.index[0]] & nodes[edges.index[1]]
 
 
 def edges_seen(parts: Parts, stage: str) -> Tensor:
@@ -313,12 +337,10 @@ def edges_known(parts: Parts, stage: str) -> Tensor:
 
 
 def labels_seen(parts: Parts, stage: str) -> Tensor:
-    """The labels that may be a stage's inputs. A test label never is."""
+    """The labels that may be a stage's inputs, where items have no time. A held-out label never is."""
     if parts.kind == "inductive":  # held-out parts have none, so training must not learn to lean on them
         return torch.zeros_like(parts.scored)
     known = parts.part == TRAIN
-    if parts.kind == "time" and stage in ("test", "predict"):
-        known = known | (parts.part == VAL)
     if stage == "predict" and parts.fresh is not None:
         known = known | parts.fresh
     return known & parts.scored

@@ -20,7 +20,7 @@ def state_of(problem: "Problem") -> dict[str, Any]:
     data, parts, pretrained = problem.prepared, problem.prepared.parts, problem.request.pretrained
     labels, flags = None, {"scored": parts.scored, "labelled": targets.labelled(data.y)}
     if problem.label_inputs:
-        seen = splits.labels_seen(parts, "predict")
+        seen = splits.labels_seen(parts, "predict") if data.time is None else flags["labelled"]
         labels = {"keys": mix(data.keys, occurrence(data.keys))[seen], "y": data.y[seen]}
     if problem.kind == "Edge":  # one key stands for all of a pair's rows
         flags = {name: torch.isin(data.keys, data.keys[flag]) for name, flag in flags.items()}

@@ -17,6 +17,7 @@ from lit_gnn.data.tables.special import (
     TYPES,
     check_thousands,
     check_totals,
+    holds_dates,
     read_split,
     read_time,
     read_weight,
@@ -147,6 +148,7 @@ class Tables(Source):
             check_thousands(table)
         if weight := edges.find(self.weight):
             graph.weight = torch.from_numpy(read_weight(weight))
+        graph.dated = any(holds_dates(column) for table in tables if (column := table.find(self.time)))
         graph.edges = self._items(edges, roles)
         if weight:
             graph.edges.columns.pop(weight.name, None)

@@ -33,10 +33,13 @@ def read_split(column: Column) -> np.ndarray:
     return np.array([*_SPLITS.values(), UNUSED], np.int8)[found]
 
 
-def read_time(column: Column) -> np.ndarray:
+def holds_dates(column: Column) -> bool:
     probe = subset(column, np.arange(min(len(column.values), 1000)))
-    dated = TYPES.get(column.declared or "") == "date" or looks_dated(probe)
-    times = (read_dates if dated else read_numbers)(column)[0]
+    return TYPES.get(column.declared or "") == "date" or looks_dated(probe)
+
+
+def read_time(column: Column) -> np.ndarray:
+    times = (read_dates if holds_dates(column) else read_numbers)(column)[0]
     reject(column, ~np.isfinite(times), "should be a date or a number. Fill it in, or remove the row.")
     return np.require(times, requirements="W")
 

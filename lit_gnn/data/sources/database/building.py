@@ -57,6 +57,7 @@ def build_graph(contents: Contents) -> DatabaseGraph:
         relations=relations,
         relation=torch.repeat_interleave(sizes) if len(relations) > 1 else None,
         edges=Items(time=torch.from_numpy(np.concatenate(times)) if timed_joins else None),
+        dated=contents.dated,
         id_columns=contents.memory(),
         notes=contents.notes + contents.warnings(),
         contents=contents,
