@@ -71,6 +71,7 @@ def _data(old: dict[str, Any]) -> dict[str, Any]:
     learnt.pop("trees", None)
     shape = {"directed": directed, "weighted": weighted, "types": types, "relations": [[0, len(types) - 1]]}
     return old | {
+        "fingerprint": None,
         "shape": shape,
         "preprocessor": preprocessor,
         "learnt": learnt | {"entity": None, "history": None, "part_ends": [float("-inf")] * 2},

@@ -120,6 +120,7 @@ def test_limit_train_batches():
         ("--trainer.overfit_batches 1", "cuts validation short"),
         ("--trainer.limit_predict_batches 1", "whole part"),
         ("--trainer.limit_train_batches 0.1", "limit_train_batches"),
+        ("--trainer.val_check_interval 99", "number of the training batches"),
         ("--trainer.devices 2 --trainer.strategy ddp_spawn", "--trainer.strategy ddp."),
         (callback("StochasticWeightAveraging", swa_lrs=0.01), "--average"),
         (callback("LearningRateFinder"), "lit-gnn tune"),

@@ -22,6 +22,8 @@ from test_studies import QUICK, records, summary
 import lit_gnn
 from lit_gnn.data.loading import cache
 from lit_gnn.data.tables.writing import TableWriter
+from lit_gnn.workflows.program import Program
+from lit_gnn.workflows.run import Run
 
 SIGNAL_IN_EPOCH_2 = callback("own_classes.SendSignal", epoch=2)
 
@@ -233,3 +235,15 @@ def test_going_on_refuses_edited_data(file, column):
     table.loc[0, column] = table.loc[1, column]
     table.to_csv(file, index=False)
     assert "has changed" in fails("fit --ckpt_path run --trainer.max_epochs 2")
+
+
+def test_the_cache_tells_sources_apart_by_their_class_and_its_code(monkeypatch, tmp_path):
+    write_tables()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(cache, "LARGE_BYTES", 0)
+    code = "from lit_gnn.data import Tables\nclass One(Tables): pass\nclass Two(Tables): pass\n"
+    keys = set()
+    for name, edit in (("One", ""), ("Two", ""), ("Two", "# edited"), ("Two", "# edited")):
+        Path("own_sources.py").write_text(code + edit)
+        keys.add(Run(Program("fit", [*NODES.split(), f"--data.source=own_sources.{name}"])).problem.cache_key)
+    assert len(keys) == 3

@@ -1,6 +1,7 @@
 """One config made into a DataModule, a LightningModule and a Trainer."""
 
 import shlex
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,12 @@ from lit_gnn.workflows.trainer import listed, make_trainer
 
 def is_wandb(logger: Any) -> bool:
     return isinstance(logger, Namespace) and "Wandb" in logger.class_path
+
+
+def _is_lightnings_refusal(error: Exception) -> bool:
+    """Whether Lightning itself raised this, as it does for options that do not fit the data or each other."""
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals["__name__"].startswith("pytorch_lightning.")
 
 
 class Run:
@@ -118,8 +125,8 @@ class Run:
             raise UserError(
                 "The device ran out of memory. Use --data.loader sampled, or a smaller --data.batch_size."
             ) from error
-        except (MisconfigurationException, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping conditioned on"):
+        except (MisconfigurationException, RuntimeError, ValueError) as error:
+            if not _is_lightnings_refusal(error):
                 raise
             raise UserError(" ".join(str(error).split())) from error
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,15 @@ def is_large(files: list[Path]) -> bool:
     return sum(file.stat().st_size for file in files if file.is_file()) >= LARGE_BYTES
 
 
-def key(files: list[Path], settings: Any) -> str:
-    """Changes with any input, any setting and any line of the code that prepares data."""
+def key(files: list[Path], settings: list[Any]) -> str:
+    """Changes with any input, any setting and any line of the code that prepares data, a user's own Source included."""
     stats = [(str(file.resolve()), file.stat()) for file in files if file.is_file()]
     # ctime moves on every write, even one that restores the size and the modification time.
     marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino) for name, stat in stats]
-    code = [file.read_bytes() for file in sorted(Path(__file__).parents[2].rglob("*.py"))]
+    classes = [base for setting in settings if isinstance(setting, type) for base in setting.__mro__]
+    modules = {getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes}
+    code_files = {*Path(__file__).parents[2].rglob("*.py"), *map(Path, filter(None, modules))}
+    code = [file.read_bytes() for file in sorted(code_files) if file.is_file()]
     return hashlib.sha256(repr((marks, settings)).encode() + b"".join(code)).hexdigest()[:32]
 
 

@@ -63,8 +63,9 @@ def fit(problem: "Problem") -> Prepared:
         read.graph.notes.append(f"A {drawn} split of {problem.level} puts their times aside: each may see later ones.")
     problem.finish_labels(subject, read.layout, parts)
     _check_filled(problem, parts, subject)
-    if problem.has_labels and earlier is None:
-        subject.target = targets.summarise(subject.target, subject.y[parts.items("train")])
+    if problem.has_labels:
+        summarise = targets.summarise if earlier is None else continuing.with_new_range
+        subject.target = summarise(subject.target, subject.y[parts.items("train")])
     data = _encode(problem, read, parts, _fit_preprocessor(problem, read, parts), {})
     data.learnt = problem.learn(data)
     if data.time is not None:

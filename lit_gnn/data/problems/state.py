@@ -48,7 +48,7 @@ def fingerprint(data: Prepared) -> list[list[float]]:
     """For each input, a weighted sum that an edit moves, and how far another machine's rounding may move it."""
 
     def summed(values: Tensor, rounding: float) -> list[float]:
-        values = values.detach().flatten().double().nan_to_num(-2.0)
+        values = values.detach().flatten().double().nan_to_num(-2.0, posinf=-3.0, neginf=-4.0)
         weights = torch.arange(len(values), dtype=torch.float64).cos_() + 2
         return [float(values @ weights), rounding * float(values.norm())]
 
@@ -57,14 +57,15 @@ def fingerprint(data: Prepared) -> list[list[float]]:
     for features in (data.x, data.edge_x, data.graph_x):
         if features is not None and features.shape[1]:
             found.append(summed(features @ torch.arange(features.shape[1]).float().cos().unsqueeze(1), 1e-4))
-    return found if edges.weight is None else [*found, summed(edges.weight, 1e-6)]
+    optional = [(edges.weight, 1e-6), (edges.time, 1e-12), (data.time, 1e-12)]
+    return found + [summed(values, rounding) for values, rounding in optional if values is not None]
 
 
 def is_unchanged(stored: dict[str, Any], data: Prepared) -> bool:
-    """Whether the split, the labels, the edges and the features are those that the checkpoint's run had."""
+    """Whether the split, the labels, the edges, the times and the features are those that the checkpoint's run had."""
     if not splits_alike(stored, data):
         return False
-    if stored.get("fingerprint") is None:  # format 1 kept none
+    if stored["fingerprint"] is None:  # format 1 kept none
         return True
     sums = zip(stored["fingerprint"], fingerprint(data), strict=False)
     return all(abs(then - now) <= rounding for (then, rounding), (now, _) in sums)
