@@ -76,7 +76,7 @@ def giveaways(problem: Problem) -> list[str]:
 
     plain = error(fit.mean(0) if y.is_floating_point() else np.bincount(fit).argmax())
     telling = plain >= (4 if target.objective != "regression" else 1e-9)  # a few rare rows are matched by luck
-    for name, span in spans.items():
+    for name, span in _worth_a_tree(x, truth, spans).items():
         column = x[:, span[0] : span[-1] + 1]
         column = column.toarray() if issparse(column) and len(span) < 50 else column
         with config_context(skip_parameter_validation=True), warnings.catch_warnings():
@@ -88,6 +88,22 @@ def giveaways(problem: Problem) -> list[str]:
                 f"target is, the scores mean nothing: leave it out with --data.source.ignore '[{name}]'."
             )
     return found
+
+
+def _worth_a_tree(x: Any, truth: np.ndarray, spans: dict[str, list[int]]) -> dict[str, list[int]]:
+    """Drops the narrow columns whose order leaves the labels about as mixed as chance does. A tree for each is slow."""
+    narrow = [feature for span in spans.values() if len(span) <= 2 for feature in span]
+    shuffled = np.random.default_rng(0).permutation(len(truth))  # so that ties hold no order
+    values, labels = x[:, narrow][shuffled], truth[shuffled].reshape(len(truth), -1)
+    order = np.argsort(values if isinstance(values, np.ndarray) else values.toarray(), axis=0, kind="stable")
+
+    def mixing(ordered: np.ndarray) -> np.ndarray:
+        steps = np.diff(ordered, axis=0)
+        return np.sum(steps**2 if truth.dtype.kind == "f" else steps != 0, 0)
+
+    sorts_labels = np.any([mixing(label[order]) < 0.75 * mixing(label) for label in labels.T], 0)
+    dull = {feature for feature, sorts in zip(narrow, sorts_labels, strict=True) if not sorts}
+    return {name: span for name, span in spans.items() if not dull.issuperset(span)}
 
 
 def spans_of(names: list[tuple[str, str]]) -> dict[str, list[int]]:

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from lit_gnn.data.graph import Column
 
-Matrix = np.ndarray | sp.csr_array  # float32 [rows, features]
+Matrix: TypeAlias = np.ndarray | sp.csr_array  # float32 [rows, features]
 State = dict[str, Any]
 
 

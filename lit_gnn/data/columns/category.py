@@ -19,10 +19,11 @@ MAX_CATEGORIES = 1000
 class Category(Vocabulary):
     type = "category"
     joint = " = "
+    form: str = "NFC"  # of Unicode. NFKC also folds no-break spaces and full-width letters.
 
     @classmethod
     def fit(cls, column: Column, whole: Column) -> "Category":
-        text = _text(column)
+        text = _text(column, "NFKC")
         counted = pc.value_counts(text.drop_null())
         names, counts = counted.field("values"), counted.field("counts").to_numpy()
         if not len(names):
@@ -32,18 +33,18 @@ class Category(Vocabulary):
         if not column.declared and len(names) > max(0.9 * counts.sum(), 3):
             raise Useless("it looks like an identifier: nearly every value is different")
         kept = most_common(names, counts, MAX_CATEGORIES, 2 if len(names) > 100 and not column.declared else 1)
-        return cls(column.name, float(counts[kept].sum() / len(text)), names.take(kept).to_pylist())
+        return cls(column.name, float(counts[kept].sum() / len(text)), names.take(kept).to_pylist(), "NFKC")
 
     def transform(self, column: Column) -> Matrix:
-        places = self.places(_text(column))
+        places = self.places(_text(column, self.form))
         known = places >= 0
         starts = np.concatenate([[0], known.cumsum()]).astype(np.int32)
         return sp.csr_array((np.ones(starts[-1], np.float32), places[known], starts), (len(places), self.width))
 
 
-def _text(column: Column) -> pa.ChunkedArray:
+def _text(column: Column, form: str) -> pa.ChunkedArray:
     if is_list(column.values):
         return pc.binary_join(column.values.cast(pa.list_(pa.string())), "|")
-    text = composed(as_text(column))
+    text = composed(as_text(column), form)
     # A column of codes that gains a gap is saved by pandas as 1.0, 2.0.
     return substitute(text, r"^(-?\d+)\.0$", r"\1") if pc.any(pc.ends_with(text, ".0")).as_py() else text

@@ -78,10 +78,11 @@ def _fit(whole: Column, rows: np.ndarray, text_model: TextModel | None) -> Colum
 
 def restore_columns(states: list[State]) -> list[ColumnEncoder]:
     """The encoders whose `state()` these are."""
-    return [
-        ENCODERS[state["type"]](**{"filled": 0.0} | {key: value for key, value in state.items() if key != "type"})
-        for state in states
-    ]
+    encoders = []
+    for state in states:
+        learnt: State = {"filled": 0.0} | state
+        encoders.append(ENCODERS[learnt.pop("type")](**learnt))
+    return encoders
 
 
 def feature_columns(encoders: list[ColumnEncoder]) -> list[tuple[str, str]]:

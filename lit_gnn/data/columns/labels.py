@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -236,12 +237,14 @@ def _check_classes(column: Column, text: pa.ChunkedArray, classes: list[str], as
             f"{declare(column, 'category')}."
         )
         reject(column, flags(pc.equal(text, gaps[0])), problem)
-    for name, following in zip(classes, classes[1:], strict=False):
-        if name.casefold() == following.casefold() and column.declared != "category":
-            rarer, usual = sorted((name, following), key=lambda one: flags(pc.equal(text, one)).sum())
+    spellings: dict[str, str] = {}
+    for name in classes if column.declared != "category" else []:
+        alike = spellings.setdefault(" ".join(normalize("NFKC", name).casefold().rstrip(".").split()), name)
+        if alike != name:
+            rarer, usual = sorted((alike, name), key=lambda one: flags(pc.equal(text, one)).sum())
             problem = (
-                f"differs from the class '{usual}' in letter case only. Spell them alike or, if they are two "
-                f"classes, add {declare(column, 'category')}."
+                f"differs from the class '{usual}' only in letter case, width, spacing or a full stop. Spell them "
+                f"alike or, if they are two classes, add {declare(column, 'category')}."
             )
             reject(column, flags(pc.equal(text, rarer)), problem)
 

@@ -55,7 +55,8 @@ def read_dates(column: Column, usual: str | None = None) -> tuple[np.ndarray, st
     seconds = np.full(len(spelled), np.nan)
     # The lenient parser would swap an impossible month with the day, so it sees only dates with words.
     for style, chosen in (("ISO8601", dated), ("mixed", dated & matches(spelled, ".*[a-z]{2}.*"))):
-        chosen = chosen & np.isnan(seconds)
+        if not (chosen := chosen & np.isnan(seconds)).any():
+            continue
         parsed = pd.to_datetime(series[chosen], format=style, errors="coerce", utc=True)
         seconds[chosen] = _seconds(pa.array(parsed))
     seconds = seconds[rows]

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from lit_gnn.data.tables.cells import blanked, composed, flags, trimmed
 from lit_gnn.data.tables.files import File
@@ -172,6 +171,8 @@ def _cells(
     file: File, delimiter: str, layout: Layout, width: int, missing: list[str]
 ) -> tuple[list[pa.ChunkedArray], list[int]]:
     """The raw columns, and the numbers of the rows left out as comments or white space."""
+    import pyarrow.csv
+
     dropped, ragged, skip = [], [], layout.skip
     comment = f"#|{COMMENT}" if layout.commented else COMMENT
 

@@ -12,6 +12,7 @@ from lit_gnn.data.tables.cells import is_text, matches, reject, stacked, subset,
 from lit_gnn.data.tables.ids import check_distinct, factorize, id_keys, id_text, lookup, match_ids
 from lit_gnn.errors import UserError
 
+_GAPS = "na|nan|n/a|null|none"
 _MANGLED = r"\d([.,]\d+)?e\+\d+|#(div/0!|n/a|name\?|ref!|value!|num!)"
 
 
@@ -88,10 +89,16 @@ def _check_same_start(keys: pa.ChunkedArray, new: pa.ChunkedArray, numbers: np.n
 
 
 def _check_unmangled(keys: pa.ChunkedArray, numbers: Iterable[np.ndarray], ends: list[Column]) -> None:
-    if is_text(keys) and (mangled := matches(keys, _MANGLED)).any():
-        problem = "looks like an id that a spreadsheet changed. Restore it, or list it in a node table."
-        for row, end in zip(numbers, ends, strict=True):
-            reject(end, mangled[row], problem)
+    """With no node table to list them, what spreadsheets and exports write in place of an id would become a node."""
+    if not is_text(keys):
+        return
+    wrong = {"looks like an id that a spreadsheet changed. Restore it": matches(keys, _MANGLED)}
+    if all(matches(some, rf"\d+|{_GAPS}").all() for some in (keys[:100], keys)) and len(keys) > 3:
+        wrong["looks like a missing id, as all others are numbers. Remove the row"] = matches(keys, _GAPS)
+    for problem, marked in wrong.items():
+        if marked.any():
+            for row, end in zip(numbers, ends, strict=True):
+                reject(end, marked[row], f"{problem}, or list it in a node table.")
 
 
 def _rows(listed: int, count: int) -> np.ndarray:

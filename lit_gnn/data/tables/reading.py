@@ -124,7 +124,7 @@ def _read_file(file: File, inside: str, hints: Hints) -> Table:
         table = _READERS[file.format](file)
     elif file.format != "text":
         raise UserError(f"{file.name} is in the {file.format} format, which is not read. Save it as CSV or Parquet.")
-    elif file.name.lower().endswith(_NEVER_TEXT):
+    elif file.name.lower().endswith(_NEVER_TEXT) and file.head.strip():
         raise UserError(f"{file.name} is not in the format that its name says. Export it again, or rename it.")
     else:
         table = read_delimited(file, hints)
@@ -132,12 +132,13 @@ def _read_file(file: File, inside: str, hints: Hints) -> Table:
 
 
 def _read_sheet(file: File, sheet: str, hints: Hints) -> Table:
-    sheets = typed.sheet_names(file)
+    sheets = typed.sheet_widths(file)
     if not sheets:
         raise UserError(f"{file.name} is empty. Export the table again.")
     if sheet and sheet not in sheets:
         raise UserError(f"{file.name} has no sheet '{sheet}'. {suggest(sheet, sheets)}")
-    chosen = [sheet] if sheet else parts.named_for(hints.role, sheets)
+    chosen = [sheet] if sheet else parts.named_for(hints.role, list(sheets))
+    chosen = [name for name in chosen if sheets[name] > 1] or chosen  # one column is likelier to be notes
     if len(chosen) > 1:
         raise UserError(f"{file.name} has the sheets {', '.join(chosen)}. Name one, as in '{file.name}/{chosen[0]}'.")
     name = f"{file.name}/{chosen[0]}" if len(sheets) > 1 else file.name

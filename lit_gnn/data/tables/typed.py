@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 import uuid
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,12 +44,14 @@ def read_json(file: File) -> Table:
 
     with file.open_text() as text:
         first, more = next(filter(str.strip, text)).strip("\ufeff \t\r\n"), any(map(str.strip, text))
-    if more and first.startswith("{") and first.endswith("}"):
-        with pa.transcoding_input_stream(file.open(), file.encoding, "utf-8") as stream:
-            lines = pyarrow.json.read_json(stream, pyarrow.json.ReadOptions(block_size=2**24))
-        return typed_table(file.name, lines)
+    in_lines = more and first.startswith("{") and first.endswith("}")
+    if in_lines:
+        # Arrow is many times faster than Python, but refuses NaN and a column of both numbers and text.
+        with suppress(pa.ArrowInvalid), pa.transcoding_input_stream(file.open(), file.encoding, "utf-8") as stream:
+            return typed_table(file.name, pyarrow.json.read_json(stream, pyarrow.json.ReadOptions(block_size=2**24)))
     try:
-        document = json.loads(file.read_text())
+        content = file.read_text()
+        document = json.loads("[" + re.sub(r"\}(\s*\n\s*)\{", r"},\1{", content) + "]" if in_lines else content)
         if isinstance(document, dict) and "nodes" in document and document.keys() & {"links", "edges"}:
             table = read_records(document.get("links") or document.get("edges") or [], f"{file.name} (edges)")
             table.nodes = read_records(document["nodes"], f"{file.name} (nodes)")
@@ -79,13 +83,14 @@ def read_frame(frame: "DataFrame", name: str) -> Table:
     return from_arrow(name, columns)
 
 
-def sheet_names(file: File) -> list[str]:
-    """The visible sheets of a workbook that hold anything."""
+def sheet_widths(file: File) -> dict[str, int]:
+    """The number of columns of each visible sheet that is not empty."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(file.open().read()))
     shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-    return [name for name in shown if book.get_sheet_by_name(name).height]
+    widths = {name: book.get_sheet_by_name(name).width for name in shown}
+    return {name: width for name, width in widths.items() if width}
 
 
 def sheet_as_text(file: File, sheet: str) -> pa.Buffer:
