@@ -8,6 +8,7 @@ interpreter that has pyg-lib. Files go to LIT_GNN_BENCH.
 import argparse
 
 import accuracy
+import gpu
 import speed
 
 # A suite takes the parsed arguments and prints its table. Its docstring is its line in --help.
@@ -15,6 +16,8 @@ FUNCTIONS = [
     speed.headline,
     speed.models,
     speed.layers,
+    speed.full,
+    gpu.gpu,
     speed.commands,
     speed.scale,
     accuracy.best,

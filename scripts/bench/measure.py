@@ -76,7 +76,7 @@ def peer(name: str, arguments: str, seed: int = 0) -> Figures | None:
     script = PEERS / ("plain_dgl.py" if name == "DGL" else "plain_pyg.py")
     script = PEERS / "more_workloads.py" if arguments.startswith("own-") else script
     if str(DATA) in arguments.split():
-        _copy_datasets()
+        copy_datasets()
     flags = [*shlex.split(arguments), "--seed", str(seed), *["--csr"] * (name == "PyG --csr")]
     figures, printed = run([python, str(script), *flags], **environment, PEER=name)
     results = json.loads(next(line for line in reversed(printed.splitlines()) if line.startswith("{")))
@@ -84,7 +84,7 @@ def peer(name: str, arguments: str, seed: int = 0) -> Figures | None:
     return figures
 
 
-def _copy_datasets() -> None:
+def copy_datasets() -> None:
     """The product's own sources download what is absent, in a process of their own so that this one stays small."""
     for name, source in PEER_DATASETS.items():
         raw, copy = DATASETS / name / "raw", DATA / name / "raw"
@@ -106,10 +106,10 @@ def is_wanted(args: Namespace, name: str, flags: str = "") -> bool:
     return not absent
 
 
-def synthetic(nodes: int, degree: int = 20, features: int = 100) -> Path:
-    folder = WORK / f"graph_{nodes}_{degree}_{features}"
+def synthetic(nodes: int, degree: int = 20, features: int = 100, train: float = 0.1) -> Path:
+    folder = WORK / f"graph_{nodes}_{degree}_{features}_{train}"
     if not (folder / "edges.parquet").exists():
-        sizes = f"--nodes {nodes} --degree {degree} --features {features}"
+        sizes = f"--nodes {nodes} --degree {degree} --features {features} --train {train}"
         run([sys.executable, str(PEERS / "make_graph.py"), str(folder), *sizes.split()])
     return folder
 

@@ -3,6 +3,7 @@
 import statistics
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from measure import (
     DATA,
@@ -112,6 +113,24 @@ def layers(args: Namespace) -> None:
             flags += f" --model.encoder.heads {heads} --model.encoder.hidden_channels [64,64,64,64]"
             workload = f"own-nodes {graph} --dataset {name},4,{heads} --epochs {epochs}"
             race(args, f"{name}, {nodes:,} nodes", f"{flags} --trainer.max_epochs {epochs}", workload, ["PyG", "DGL"])
+
+
+def node_full_flags(graph: Path, layer: str, epochs: int) -> str:
+    """The peers' node-full: three layers with dropout, on a generated graph."""
+    flags = f"--config node/sampled {tables(graph)} --data.loader full --data.batch_size null --data.fanout null"
+    flags += f" --model.encoder.layer {layer} --model.encoder.heads {4 if layer == 'GAT' else 1}"
+    flags += " --model.encoder.hidden_channels [256,256] --model.encoder.dropout 0.5"
+    return f"{flags} --trainer.max_epochs {epochs}"
+
+
+def full(args: Namespace) -> None:
+    """Three layers of 256 with dropout on 24,000 nodes, 55% of them labelled: mostly dense products."""
+    header("Wide layers on a full batch", *COLUMNS)
+    graph, epochs = synthetic(24_000, 14, 128, 0.55), 30
+    for layer in ("GCN", "SAGE", "GAT"):
+        flags, workload = node_full_flags(graph, layer, epochs), f"node-full {graph} --layer {layer} --epochs {epochs}"
+        race(args, f"node-full {layer}", flags, workload, ["PyG --csr", "DGL"])
+        race(args, f"node-full {layer}, bf16", f"{flags} --trainer.precision bf16-mixed", workload, [])
 
 
 def _task_tables(nodes: int) -> dict[str, str]:
