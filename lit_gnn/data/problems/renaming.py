@@ -1,0 +1,84 @@
+"""Notices that training's nodes or graphs have come back under other ids, where a score would count them as unseen.
+
+A run keeps a sample of signatures: hashes of what an item holds, which no id enters.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_gnn.data.keys import find, mix
+from lit_gnn.data.prepared import Prepared
+from lit_gnn.errors import UserError
+
+KEPT, ROUNDS, STEP = 2000, 2, 1e-4
+FEWEST_MATCHES = 3
+
+
+def _hash_rows(x: Any, ignored: int = 0) -> Tensor:
+    """Equal for equal rows, but for the last `ignored` columns. Rounding seldom carries a sum over a step."""
+    count = x.shape[1]
+    weights = (torch.arange(2.0 * count).view(count, 2) + 1).square().sin() / max(count - ignored, 1) ** 0.25
+    weights[count - ignored :] = 0
+    first, second = ((x @ weights) / STEP).round().long().t().contiguous()
+    return mix(first, second)
+
+
+def _signatures(data: Prepared, by_graph: bool, with_edges: bool) -> Tensor:
+    layout, ids = data.layout, data.preprocessor.ids
+    found = _hash_rows(data.x, 0 if ids is None else len(ids))
+    source, target = layout.edges.index
+    for _ in range(ROUNDS * with_edges):  # colour refinement, with sums that wrap around
+        sent = mix(found, 1)
+        found = mix(
+            found, torch.zeros_like(found).index_add_(0, target, sent[source]).index_add_(0, source, sent[target])
+        )
+    if not by_graph:
+        return found
+    assert layout.graph_index is not None
+    found = found.new_zeros(len(data.keys)).index_add_(0, layout.graph_index, found)
+    return found if data.graph_x is None else mix(found, _hash_rows(data.graph_x))
+
+
+def _keys(data: Prepared, by_graph: bool) -> Tensor:
+    return data.keys if by_graph else data.layout.node_keys
+
+
+def remember(data: Prepared, by_graph: bool) -> dict[str, Any]:
+    """Plain data for `check`. Edges count only where columns do not tell most items apart, since a graph grows."""
+    for with_edges in (by_graph, True):
+        signatures = _signatures(data, by_graph, with_edges)
+        _, first, counts = np.unique(signatures.numpy(), return_index=True, return_counts=True)
+        single = torch.from_numpy(first[counts == 1])
+        if with_edges or len(single) > 0.9 * len(signatures):
+            break
+    # Good and Turing's estimate: the chance that a new item of this kind has one given signature that stood once.
+    chance = 2 * (int((counts == 2).sum()) + 1) / (max(len(single), 1) * len(signatures))
+    kept = single[:KEPT]  # they are in the order of their hashes
+    return {
+        "with_edges": with_edges,
+        "chance": chance,
+        "signatures": signatures[kept],
+        "keys": _keys(data, by_graph)[kept],
+    }
+
+
+def check(stored: dict[str, Any], data: Prepared, by_graph: bool) -> None:
+    """Refuses data in which more signatures have moved to another id than chance explains."""
+    memory, keys, what = stored["signatures"], _keys(data, by_graph), "graphs" if by_graph else "nodes"
+    if memory is None:  # format 1 kept none
+        moved = (
+            data.parts.fresh is not None and data.parts.fresh.all() and len(data.keys) == len(stored["record"]["keys"])
+        )
+    else:
+        signatures = _signatures(data, by_graph, memory["with_edges"])
+        place = find(memory["keys"], keys)
+        left = memory["signatures"][(place < 0) | (signatures[place] != memory["signatures"])]
+        moved = torch.isin(left, signatures).sum() >= FEWEST_MATCHES + 3 * memory["chance"] * len(left) * len(keys)
+    if moved:
+        raise UserError(
+            f"This data holds {what} that the model was trained on, under other ids, so a score would count them as "
+            "unseen. Give them their ids of training (007 is not 7), or leave them out. Predicting works as it is."
+        )
