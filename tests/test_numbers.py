@@ -7,8 +7,11 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
+from kit import LINKS, TASKS, cli, fails, fit, prepared, write_tables
 from scipy.stats import binomtest
 from sklearn.metrics import mean_poisson_deviance
+from torch_geometric.data import Data
+from torch_geometric.datasets import KarateClub
 
 import lit_gnn
 from lit_gnn import boosting
@@ -123,3 +126,49 @@ def test_trees_estimate_what_the_network_does(median):
 def test_deviance_is_poissons_far_above_the_knee():
     y, predicted = torch.tensor([500.0, 2000, 90]).double(), torch.tensor([700.0, 1000, 95]).double()
     assert float(deviance(predicted, y, 0.01).mean()) == pytest.approx(mean_poisson_deviance(y, predicted))
+
+
+def test_labels_outside_every_mask_are_unknown():
+    club, known = KarateClub()[0], torch.arange(34) % 3 > 0
+    data = Data(x=club.x, edge_index=club.edge_index, y=(club.y % 2).masked_fill(~known, 7), train_mask=known)
+    for split in ({}, {"data.split.kind": "random", "data.split.test": 0.3}):
+        model = lit_gnn.fit("node/example", data=data, options={"trainer.max_epochs": 1, "report": False} | split)
+        assert list(model.predict()) == ["id", "prediction", "p_0", "p_1"]
+        assert (pd.read_parquet(model.folder / "split.parquet").split != "unused").tolist() == known.tolist()
+
+
+def test_a_tu_label_of_minus_one_is_a_class(tmp_path):
+    (raw := tmp_path / "datasets/SIGNS/raw").mkdir(parents=True)
+    (raw / "SIGNS_A.txt").write_text(
+        "".join(f"{2 * g + 1}, {2 * g + 2}\n{2 * g + 2}, {2 * g + 1}\n" for g in range(30))
+    )
+    (raw / "SIGNS_graph_indicator.txt").write_text("".join(f"{node // 2 + 1}\n" for node in range(60)))
+    (raw / "SIGNS_graph_labels.txt").write_text("-1\n0\n1\n" * 10)
+    problem = prepared("--config graph/proteins_best --data.source.name SIGNS --data.split.kind random").problem
+    assert problem.prepared.target.classes == ["-1", "0", "1"] and sum(problem.counts().values()) == 30
+
+
+def test_shared_negatives_of_validation_and_test_are_all_different():
+    write_tables(400)
+    problem = prepared(f"{LINKS} --data.negatives shared --data.held_out_negatives 8").problem
+    codes = [problem.prepared.layout.codes(problem.examples(stage).query) for stage in ("val", "test")]
+    assert len(torch.cat(codes).unique()) == sum(map(len, codes))
+
+
+@pytest.mark.parametrize("task", ["node", "bare", "link", "graph"])
+def test_renamed_items_are_not_scored_and_truly_new_ones_are(task):
+    def write(seed, renamed):
+        write_tables(seed=seed)
+        for file in ("n.csv", "e.csv", "gn.csv", "ge.csv", "g.csv"):
+            table = pd.read_csv(file)
+            for name in table.columns.intersection(["graph"] if task == "graph" else ["id", "source", "target"]):
+                table[name] = table[name].str.replace(renamed, r"x\g<0>", regex=True)
+            (table[["id", "kind"]] if (task, file) == ("bare", "n.csv") else table).to_csv(file, index=False)
+
+    write(0, "^none")
+    fit(TASKS.get(task, TASKS["node"]), epochs=1)
+    for renamed in ("^.", r"^.\d*[05]$"):
+        write(0, renamed)
+        assert "under other ids" in fails("test --ckpt_path run")
+    write(1, "^.")
+    assert "test" in cli("test --ckpt_path run")

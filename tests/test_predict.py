@@ -221,5 +221,5 @@ def test_every_interface_says_how_later_data_differs(capsys):
     printed = cli("predict --ckpt_path run --data.source.nodes n2.csv")
     assert all(part in printed for part in ("'size' lies far", "'noise' is blank", "'colour' holds mostly"))
     edges = edges.assign(source="x" + edges.source, target="x" + edges.target)
-    lit_gnn.load("run").test(nodes=nodes.assign(id="x" + nodes.id), edges=edges)
+    lit_gnn.load("run").predict(nodes=nodes.assign(id="x" + nodes.id), edges=edges)
     assert "has none of its nodes" in capsys.readouterr().out

@@ -7,8 +7,6 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from lit_gnn.inference.columns import name_labels  # noqa: F401
-
 
 class Predictions(pl.Callback):
     """On the first rank only, hands `write` the results of each step, one for each rank."""

@@ -52,8 +52,17 @@ def find(keys: Tensor, among: Tensor) -> Tensor:
         return torch.arange(len(keys))
     if not len(among):
         return torch.full_like(keys, -1)
-    order = order_of(among)
-    place = order[torch.searchsorted(among[order], keys).clamp_(max=len(among) - 1)]
+    if 16 * len(keys) < len(among):  # sorting is the cost, so first drop what no key's last bits match
+        mask = 2 ** (16 * len(keys)).bit_length() - 1
+        wanted = np.zeros(mask + 1, bool)
+        wanted[keys.numpy() & mask] = True
+        order = torch.from_numpy(np.flatnonzero(wanted[among.numpy() & mask]))
+        if not len(order):
+            return torch.full_like(keys, -1)
+        order = order[order_of(among[order])]
+    else:
+        order = order_of(among)
+    place = order[torch.searchsorted(among[order], keys).clamp_(max=len(order) - 1)]
     return torch.where(among[place] == keys, place, -1)
 
 

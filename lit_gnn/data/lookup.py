@@ -66,8 +66,10 @@ def id_columns(
     table: Any, names: list[str], encoding: str | None, ids: pa.Array, trained: Sequence[Sequence[str]] = ()
 ) -> list[Column]:
     """`read_ids`, where one column of ids may be a list too."""
-    if isinstance(table, str | os.PathLike) or hasattr(table, "columns") or len(names) > 1:
-        return read_ids(table, names, encoding, ids, trained)
+    if isinstance(table, str | os.PathLike):
+        return read_ids(table, names, encoding, ids.cast(pa.string()), trained)
+    if hasattr(table, "columns") or len(names) > 1:
+        return read_ids(table, names, trained=trained)
     if not isinstance(table, Iterable) or not len(listed := list(table)):
         raise UserError("Give ids as a list that is not empty, a DataFrame or a file.")
     try:

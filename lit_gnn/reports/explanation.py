@@ -10,9 +10,9 @@ import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from lit_gnn.callbacks.predictions import name_labels
 from lit_gnn.data.keys import find
 from lit_gnn.data.problems.targets import blank, labelled
+from lit_gnn.inference.columns import name_labels
 from lit_gnn.objectives import Classification
 from lit_gnn.reports import terminal
 from lit_gnn.reports.attribution import Attribution

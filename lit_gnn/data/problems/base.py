@@ -27,7 +27,7 @@ from lit_gnn.data.past.clock import read_span
 from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
-from lit_gnn.data.problems import given, preparing, record, splits, state, targets, views
+from lit_gnn.data.problems import given, preparing, record, renaming, splits, state, targets, views
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts, Split
 from lit_gnn.data.problems.transforms import Transform, Transformer
@@ -210,7 +210,9 @@ class Problem(ABC):
     @cached_property
     def state(self) -> dict[str, Any]:
         """What a checkpoint keeps."""
-        return self.restored or state.state_of(self)
+        if self.restored is not None:
+            return self.restored
+        return state.state_of(self) | {"signatures": renaming.remember(self.prepared, self.level == "graphs")}
 
     def sizes(self) -> Sizes:
         data, layout, view = self.prepared, self.prepared.layout, self.view("train")
@@ -356,6 +358,8 @@ class Problem(ABC):
 
     def examples(self, stage: str) -> Examples:
         if stage not in self._examples:
+            if self.restored is not None and not self._examples:
+                renaming.check(self.restored, self.prepared, self.level == "graphs")
             rows = self.prepared.parts.items(stage)
             if not len(rows):
                 raise UserError(

@@ -183,11 +183,12 @@ class EdgeProblem(PairProblem):
         own = data.preprocessor.edges.dense_names(0 if data.edge_x is None else data.edge_x.size(1))
         return own + 2 * self._end_names() + self.history_names
 
-    def ask_pairs(self, table: Any) -> list[str]:
-        """Sets predict to label these pairs. Returns the edge columns that the table lacks."""
+    def ask_pairs(self, table: Any, pairs: Tensor | None = None) -> list[str]:
+        """Sets predict to label the table's pairs, found here unless given. Returns the edge columns that it lacks."""
         from lit_gnn.data.tables.reading import read_table
 
-        self.asked_pairs, learnt = self.find_nodes(table, ["source", "target"]), self.prepared.learnt
+        self.asked_pairs = self.find_nodes(table, ["source", "target"]) if pairs is None else pairs
+        learnt, self._asked_amounts = self.prepared.learnt, None
         if learnt["usual_edge"] is None:
             return []
         count = self.asked_pairs.size(1)

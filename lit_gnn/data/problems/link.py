@@ -201,10 +201,11 @@ class LinkProblem(PairProblem):
             positives = torch.where(first > second, positives.flip(0), positives)
         if (negatives := self._given_negatives(stage)).numel():
             return self._labelled(positives, negatives)
-        after_val = stage == "test" and self.negatives == "uniform" and len(data.parts.items("val"))
-        sampler = self._negative_sampler(stage, self.examples("val").query if after_val else None)
-        rng = np.random.default_rng(derive_seed(self.split_seed, STAGES[stage], 0))
-        return self._labelled(positives, self._draw(sampler, positives, self.held_out_negatives, rng, True))
+        used = self.examples("val").query if stage == "test" and len(data.parts.items("val")) else None
+        rng, each = np.random.default_rng(derive_seed(self.split_seed, STAGES[stage], 0)), self.held_out_negatives
+        if self.negatives == "shared":
+            return self._labelled(positives, self._negative_sampler(stage).sharing(positives, each, rng, True, used))
+        return self._labelled(positives, self._draw(self._negative_sampler(stage, used), positives, each, rng, True))
 
     # The structure of pairs.
 

@@ -79,9 +79,9 @@ class NegativeSampler:
         pairs = pairs[:, ~self._unfit(pairs)]
         return pairs[:, np.sort(np.unique(self._codes(pairs), return_index=True)[1])]
 
-    def _is_crowded(self, ends: np.ndarray) -> np.ndarray:
+    def _is_crowded(self, ends: np.ndarray, taken: np.ndarray) -> np.ndarray:
         """Whether each end stands here more often than it could find different non-neighbours with ease."""
-        joined = np.concatenate(np.divmod(self.codes, self.num_nodes)[: 1 if self.directed else 2])
+        joined = np.concatenate(np.divmod(np.r_[self.codes, taken], self.num_nodes)[: 1 if self.directed else 2])
         free = self.count[self.group] - np.bincount(joined, minlength=self.num_nodes)
         return (np.bincount(ends, minlength=self.num_nodes) > CROWDED_SHARE * free)[ends]
 
@@ -104,23 +104,27 @@ class NegativeSampler:
                 todo = np.flatnonzero(_repeats(self._codes(pairs)))
         return torch.from_numpy(pairs)
 
-    def sharing(self, positives: Tensor, each: int, rng: np.random.Generator, distinct: bool = False) -> Tensor:
+    def sharing(
+        self, positives: Tensor, each: int, rng: np.random.Generator, distinct: bool = False, used: Tensor | None = None
+    ) -> Tensor:
         """[2, positives * each]. Each positive's negatives stand together and share one of its ends.
 
-        `distinct` pairs stand once in all. An end with too few non-neighbours for that has them once for each positive.
+        `distinct` pairs stand once in all, and are none of `used`. An end with too few non-neighbours for that has
+        them once for each positive.
         """
         count = positives.size(1)
         end = np.zeros(count, np.int64) if self.keeps_source else rng.integers(2, size=count)
         owner = np.arange(count).repeat(each)
         pairs = np.tile(positives.numpy()[end, np.arange(count)][owner], (2, 1))
         todo = np.arange(len(owner))
-        crowded = self._is_crowded(pairs[0]) if distinct else False
+        taken = np.empty(0, np.int64) if used is None else self._codes(used.numpy())
+        crowded = self._is_crowded(pairs[0], taken) if distinct else False
         for _ in range(ROUNDS):
             pairs[:, todo] = drawn = self._partners(pairs[0, todo], rng)
             todo = todo[self._unfit(drawn)]
             if distinct:
                 codes = np.where(crowded, -1 - (owner * self.num_nodes + pairs[1]), self._codes(pairs))
-                todo = np.union1d(todo, np.flatnonzero(_repeats(codes)))
+                todo = np.union1d(todo, np.flatnonzero(_repeats(np.r_[taken, codes])[len(taken) :]))
             if not len(todo):
                 return torch.from_numpy(pairs)
         if distinct:

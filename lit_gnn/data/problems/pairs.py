@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 from lit_gnn.data.edges import is_mirrored
-from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
+from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Column, Graph
 from lit_gnn.data.keys import mix, pair_keys
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.lookup import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.prepared import Layout
 from lit_gnn.data.problems import record, splits
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.data.problems.views import Masks
+from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 
 
@@ -124,23 +126,35 @@ class PairProblem(Problem):
             parts.scored = parts.scored & (share | (parts.part != TRAIN))
         return parts
 
-    def find_nodes(self, table: Any, names: list[str]) -> Tensor:
-        """[names, rows]: the nodes that a table of ids names. Any column but `target` names sources."""
-        from lit_gnn.data.tables.ids import find_ids
-        from lit_gnn.data.tables.reading import read_ids
-
+    @cached_property
+    def _id_indexes(self) -> list[IdIndex]:
+        """Of the sources, and of the targets."""
         layout = self.prepared.layout
-        ids, found = layout.ids.array, []
-        if layout.graph_index is not None and pc.count_distinct(ids).as_py() < len(ids):
+        first = IdIndex(layout.ids.array[layout.sources])
+        if layout.graph_index is not None and first.has_repeats:
             raise UserError("Node ids repeat between this data's graphs, so an id alone does not name a node.")
+        return [first, first if layout.sources == layout.targets else IdIndex(layout.ids.array[layout.targets])]
+
+    def read_ids(self, table: Any, names: list[str]) -> list[Column]:
         by_table = self.prepared.preprocessor.id_columns
         ends = by_table.get("edges", [])
         trained = [ends] if len(names) == 2 else [by_table.get("nodes", []), ends[:1]]
-        columns = read_ids(table, names, getattr(self.source, "encoding", None), ids.cast(pa.string()), trained)
-        for name, column in zip(names, columns, strict=True):
-            nodes = layout.targets if name == "target" else layout.sources
-            found.append(find_ids(column, ids[nodes].cast(pa.string())) + nodes.start)
-        return torch.from_numpy(np.stack(found))
+        if names == ["target"]:
+            trained = [["id"], by_table.get("target_nodes", by_table.get("nodes", [])), ends[1:]]
+        return id_columns(table, names, getattr(self.source, "encoding", None), self.prepared.layout.ids.array, trained)
+
+    def place_ids(self, column: Column, are_targets: bool) -> Tensor:
+        """Each id's node, or -1."""
+        layout, places = self.prepared.layout, self._id_indexes[are_targets].first_places(column)
+        return torch.where(places < 0, -1, places + (layout.targets if are_targets else layout.sources).start)
+
+    def find_nodes(self, table: Any, names: list[str]) -> Tensor:
+        """[names, rows]: the nodes that a table of ids names. Any column but `target` names sources."""
+        found = []
+        for name, column in zip(names, self.read_ids(table, names), strict=True):
+            found.append(self.place_ids(column, name == "target"))
+            reject(column, (found[-1] < 0).numpy(), UNKNOWN_ID)
+        return torch.stack(found)
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         layout = self.prepared.layout

@@ -26,59 +26,52 @@ def _hash_rows(x: Any, ignored: int = 0) -> Tensor:
     return mix(first, second)
 
 
-def _signatures(data: Prepared, by_graph: bool, with_edges: bool) -> Tensor:
+def _signatures(data: Prepared, by_graph: bool, with_edges: bool) -> tuple[Tensor, Tensor]:
+    """The keys and the signatures of the graphs, or of the nodes that the items are made of."""
     layout, ids = data.layout, data.preprocessor.ids
     found = _hash_rows(data.x, 0 if ids is None else len(ids))
     source, target = layout.edges.index
     for _ in range(ROUNDS * with_edges):  # colour refinement, with sums that wrap around
         sent = mix(found, 1)
-        found = mix(
-            found, torch.zeros_like(found).index_add_(0, target, sent[source]).index_add_(0, source, sent[target])
-        )
+        received = torch.zeros_like(found).index_add_(0, target, sent[source]).index_add_(0, source, sent[target])
+        found = mix(found, received)
     if not by_graph:
-        return found
+        used = torch.zeros(layout.num_nodes, dtype=torch.bool).index_fill_(0, data.query.flatten(), True)
+        return layout.node_keys[used], found[used]
     assert layout.graph_index is not None
     found = found.new_zeros(len(data.keys)).index_add_(0, layout.graph_index, found)
-    return found if data.graph_x is None else mix(found, _hash_rows(data.graph_x))
-
-
-def _keys(data: Prepared, by_graph: bool) -> Tensor:
-    return data.keys if by_graph else data.layout.node_keys
+    return data.keys, found if data.graph_x is None else mix(found, _hash_rows(data.graph_x))
 
 
 def remember(data: Prepared, by_graph: bool) -> dict[str, Any]:
     """Plain data for `check`. Edges count only where columns do not tell most items apart, since a graph grows."""
     for with_edges in (by_graph, True):
-        signatures = _signatures(data, by_graph, with_edges)
-        _, first, counts = np.unique(signatures.numpy(), return_index=True, return_counts=True)
-        single = torch.from_numpy(first[counts == 1])
+        keys, signatures = _signatures(data, by_graph, with_edges)
+        distinct, counts = np.unique(signatures.numpy(), return_counts=True)
+        single = torch.from_numpy(distinct[counts == 1])
         if with_edges or len(single) > 0.9 * len(signatures):
             break
     # Good and Turing's estimate: the chance that a new item of this kind has one given signature that stood once.
     chance = 2 * (int((counts == 2).sum()) + 1) / (max(len(single), 1) * len(signatures))
-    kept = single[:KEPT]  # they are in the order of their hashes
-    return {
-        "with_edges": with_edges,
-        "chance": chance,
-        "signatures": signatures[kept],
-        "keys": _keys(data, by_graph)[kept],
-    }
+    kept = single[:KEPT].clone()
+    return {"with_edges": with_edges, "chance": chance, "signatures": kept, "keys": keys[find(kept, signatures)]}
+
+
+def _have_moved(stored: dict[str, Any], data: Prepared, by_graph: bool) -> bool:
+    if (memory := stored.get("signatures")) is None:  # format 1 kept none
+        fresh = data.parts.fresh
+        return fresh is not None and bool(fresh.all()) and len(fresh) == len(stored["record"]["keys"])
+    keys, signatures = _signatures(data, by_graph, memory["with_edges"])
+    place = find(memory["keys"], keys)
+    left = memory["signatures"][(place < 0) | (signatures[place] != memory["signatures"])]
+    return bool((find(left, signatures) >= 0).sum() >= FEWEST_MATCHES + 3 * memory["chance"] * len(left) * len(keys))
 
 
 def check(stored: dict[str, Any], data: Prepared, by_graph: bool) -> None:
     """Refuses data in which more signatures have moved to another id than chance explains."""
-    memory, keys, what = stored["signatures"], _keys(data, by_graph), "graphs" if by_graph else "nodes"
-    if memory is None:  # format 1 kept none
-        moved = (
-            data.parts.fresh is not None and data.parts.fresh.all() and len(data.keys) == len(stored["record"]["keys"])
-        )
-    else:
-        signatures = _signatures(data, by_graph, memory["with_edges"])
-        place = find(memory["keys"], keys)
-        left = memory["signatures"][(place < 0) | (signatures[place] != memory["signatures"])]
-        moved = torch.isin(left, signatures).sum() >= FEWEST_MATCHES + 3 * memory["chance"] * len(left) * len(keys)
-    if moved:
+    if _have_moved(stored, data, by_graph):
         raise UserError(
-            f"This data holds {what} that the model was trained on, under other ids, so a score would count them as "
-            "unseen. Give them their ids of training (007 is not 7), or leave them out. Predicting works as it is."
+            f"This data holds {'graphs' if by_graph else 'nodes'} of training under other ids, so a score would count "
+            "them as unseen. Give them their ids of training (007 is not 7), or leave them out. Predicting works "
+            "as it is."
         )

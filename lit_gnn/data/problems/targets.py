@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
@@ -30,13 +31,20 @@ def blank(target: Target, count: int) -> Tensor:
     return torch.full((count,), -1)
 
 
-def _dataset_columns(y: Tensor) -> list[Column]:
+def _dataset_columns(items: Items, notes: list[str]) -> list[Column]:
     """A dataset's integer labels are classes. Negative ones are blank, unless -1 and 1 are the two classes."""
-    y = y.detach().cpu().reshape(len(y), -1)
+    assert items.y is not None
+    y = items.y.detach().cpu().reshape(len(items.y), -1)
     values = (y.double() if y.is_floating_point() else y.long()).T.contiguous().numpy()
     coded = not y.is_floating_point()
-    signs = bool((abs(values) == 1).all())
-    arrays = [pa.array(row, mask=row < 0 if coded and not signs else row != row) for row in values]
+    outside = np.zeros(len(y), bool) if items.y_rows is None else ~items.y_rows.numpy()
+    signed = items.y_signed or bool((abs(values[:, ~outside]) == 1).all())
+    missing = values < 0 if coded and not signed else values != values
+    if coded and (count := missing[:, ~outside].sum()):
+        notes.append(f"{count:,} labels are negative, and count as unknown. If they are a class, count y from 0.")
+    if count := (~missing[:, outside]).any(0).sum():
+        notes.append(f"{count:,} nodes are in no mask, so their labels count as unknown.")
+    arrays = [pa.array(row, mask=gaps | outside) for row, gaps in zip(values, missing, strict=True)]
     names = ["y"] if len(arrays) == 1 else [f"y{number}" for number in range(len(arrays))]
     declared = "category" if coded and len(arrays) == 1 else None
     return [
@@ -66,7 +74,7 @@ def take_labels(
             raise UserError(f"--data.target: there is no column '{name}'. {hint}")
     columns = [column for column in found if column]
     if not names and items.y is not None:
-        columns = _dataset_columns(items.y)
+        columns = _dataset_columns(items, notes)
     rest = replace(items, columns={k: v for k, v in items.columns.items() if all(v is not c for c in columns)})
     if known is not None:
         y = read_labels(columns, known.objective, known.classes)[2] if columns else blank(known, count)

@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any
 
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
+from torch_geometric.datasets import Planetoid
 
 from lit_gnn.data.graph import Graph, Source
 from lit_gnn.data.sources import given_splits, own_transforms
@@ -47,6 +48,8 @@ class FromPyG(Source):
         graphs, later = self._objects()
         graph = _one_graph(graphs)
         graph.later_transforms = later
+        if isinstance(self.dataset, Planetoid):  # its labels outside the masks are real ones
+            graph.types[0].items.y_rows = None
         if hasattr(self.dataset, "get_idx_split"):
             given_splits.obey_idx_split(graph, self.dataset.get_idx_split())
         if hasattr(self.dataset, "get_edge_split"):

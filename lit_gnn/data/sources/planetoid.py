@@ -27,4 +27,6 @@ class Planetoid(Source):
     def read(self) -> Graph:
         files = [f"ind.{self.name.lower()}.{part}" for part in FILES]
         home = datasets.Planetoid.url
-        return graph_of(read_dataset(self.name, home, files, lambda raw: read_planetoid_data(str(raw), self.name)))
+        graph = graph_of(read_dataset(self.name, home, files, lambda raw: read_planetoid_data(str(raw), self.name)))
+        graph.types[0].items.y_rows = None  # the labels outside its masks are real ones
+        return graph

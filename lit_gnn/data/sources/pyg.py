@@ -75,10 +75,10 @@ def one_each(values: Tensor, name: str, what: str) -> Tensor:
 
 
 def _given_split(data: Data) -> Tensor | None:
-    """None unless a mask holds nodes out. With no train_mask, the rest are for training."""
-    if "val_mask" not in data and "test_mask" not in data:
-        return None
+    """None with no mask. With no train_mask, the rest are for training."""
     masks = {stage: data[f"{stage}_mask"] for stage in STAGES if f"{stage}_mask" in data}
+    if not masks:
+        return None
     count, folds = data.num_nodes, max(mask[:1].numel() for mask in masks.values())
     split = torch.full((count, folds), UNUSED, dtype=torch.int8)
     for stage, mask in masks.items():
@@ -115,6 +115,8 @@ def node_items(data: Data) -> Items:
         items.time = one_each(data.time, "time", "node").double()
     if isinstance(data.y, Tensor) and data.y.dim() and len(data.y) == data.num_nodes:
         items.y = data.y
+        if items.split is not None:
+            items.y_rows = (items.split != UNUSED).view(data.num_nodes, -1).any(1)
     return items
 
 

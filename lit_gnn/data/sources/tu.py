@@ -59,7 +59,7 @@ class TU(Source):
             directed,
             types=[NodeType(NODES, len(member), self._items(raw, "node", slice(None)))],
             edges=self._items(raw, "edge", rows),
-            graphs=Items(y=y),
+            graphs=Items(y=y, y_signed=True),
             graph_ids=numbered(len(y)),
             graph_index=member.squeeze(1) - 1,
         )
