@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 from copy import copy
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
@@ -107,6 +108,7 @@ class Model:
         *,
         ids: Ids | None = None,
         part: Literal["val", "test"] | None = None,
+        at: str | float | date | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
         pairs: Table | None = None,
@@ -114,7 +116,7 @@ class Model:
         **inputs: Unpack[GraphInputs],
     ) -> pd.DataFrame:
         """The table that `lit-gnn predict` writes, with the same options."""
-        question = Question(ids=ids, part=part, top_k=top_k, threshold=threshold, pairs=pairs, sources=sources)
+        question = Question(ids=ids, part=part, at=at, top_k=top_k, threshold=threshold, pairs=pairs, sources=sources)
         return self._frame(question, inputs)
 
     def embeddings(self, *, ids: Ids | None = None, **inputs: Unpack[GraphInputs]) -> pd.DataFrame:

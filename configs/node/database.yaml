@@ -24,6 +24,8 @@ data:
   init_args:
     source:
       class_path: lit_gnn.data.Database
+    structure: true
+    label_inputs: true
     loader: auto
 trainer:
   max_epochs: 60

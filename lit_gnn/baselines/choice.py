@@ -5,6 +5,7 @@ from functools import partial
 
 from lit_gnn.baselines import features_only, labels, links
 from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
+from lit_gnn.baselines.trees_alone import trees_alone
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.graph import GraphProblem
@@ -16,6 +17,7 @@ DESCRIPTIONS = {
     "mean": "always the training mean",
     "median": "always the training median",
     "features_only": "a model that sees no edges",
+    "trees": "boosted trees on the columns and the history features, with no network",
     "label_propagation": "training labels spread along the edges, with no features",
     "bias": "the mean plus a number for each end",
     "adamic_adar": "a weighted count of common neighbours",
@@ -49,6 +51,8 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
     found = {"majority": best(lambda: labels.majority(problem))}
     if problem.prepared.target.objective == "regression":
         found = {name: partial(labels.constant_number, model, problem, name == "median") for name in ("mean", "median")}
+    if problem.history_names and model.network.trees is not None:
+        found["trees"] = partial(trees_alone, model, problem)
     if isinstance(problem, EdgeProblem):
         return found | {"bias": best(lambda: labels.bias(problem))}
     if isinstance(problem, GraphProblem) and layout.side is not None:

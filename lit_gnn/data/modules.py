@@ -20,10 +20,12 @@ from lit_gnn.data.preprocessor import FeatureOptions
 from lit_gnn.data.problems import state
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.node import NodeProblem
 from lit_gnn.data.problems.splits import Split
+from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Needs, Request, Sizes, TreeRows
 
@@ -176,6 +178,10 @@ class NodeData(BaseData):
         statistic: Predicts this property of the edges, in place of a column.
         label_inputs: Training labels are inputs too, except those that a step supervises.
         label_delay: How long after an item's time its label becomes known, such as 7d.
+        labels: A table of id, time, the target and perhaps split. An id may come many times.
+        query: For a database: SQL that gives id and the target from one window's rows.
+        horizon: The length of the query's window, such as 30d.
+        otherwise: The label of a row that exists and is not in the query's answer. Unless set, it is left out.
     """
 
     problem: NodeProblem
@@ -188,13 +194,29 @@ class NodeData(BaseData):
         statistic: Literal["clustering", "pagerank"] | None = None,
         label_inputs: bool = False,
         label_delay: float | str | None = None,
+        labels: str | None = None,
+        query: str | None = None,
+        horizon: float | str | None = None,
+        otherwise: bool | float | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         if statistic and (target or label_inputs):
             raise UserError("--data.statistic is the target and is never an input. Drop target and label_inputs.")
-        self.problem = NodeProblem(
-            *self.common, _names(target), label_inputs, label_delay, entity=entity, statistic=statistic
+        if (query is None) != (horizon is None) or (otherwise is not None and query is None):
+            raise UserError("--data.query needs --data.horizon, and that and --data.otherwise need --data.query.")
+        if labels is None and query is None:
+            self.problem = NodeProblem(
+                *self.common, _names(target), label_inputs, label_delay, entity=entity, statistic=statistic
+            )
+            return
+        if statistic:
+            raise UserError("--data.statistic is the target. Drop --data.labels and --data.query.")
+        self.common[0].other_files = files_of(labels)
+        # Only the delay tells when an earlier label was known.
+        common = *self.common, _names(target), label_inputs and label_delay is not None, label_delay
+        self.problem = ForecastProblem(
+            *common, entity=entity, labels=labels, query=query, horizon=horizon, otherwise=otherwise
         )
 
 

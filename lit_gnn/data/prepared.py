@@ -150,6 +150,7 @@ class Prepared:
     # The rest is for items that each see their own past.
     items_are_nodes: bool = False  # each is a node as it arrives, and not a question about one at some later time
     amounts: list[tuple[list[str], Tensor]] = field(default_factory=list)  # each node type's, and then the edges'
+    time_names: Texts | None = None  # each question's time, as the user writes it
 
     @property
     def time(self) -> Tensor | None:

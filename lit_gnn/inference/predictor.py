@@ -15,6 +15,7 @@ from lit_gnn.data.loading.searching import searching
 from lit_gnn.data.lookup import IdIndex, id_columns
 from lit_gnn.data.problems.base import Job
 from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.errors import UserError
@@ -77,6 +78,8 @@ class Predictor:
             return self._embeddings(question)
         if question.part is not None:
             return self._part(question.part)
+        if question.at is not None:
+            return self._at(question)
         if isinstance(problem, LinkProblem) and question.pairs is None:
             return self._search(problem, question)
         if others := [name for name in question.given if name not in ("ids", "pairs")]:
@@ -130,6 +133,29 @@ class Predictor:
             return self._item_columns(some.rows, found["outputs"]) | {"label": name_labels(objective, some.y)}
 
         return Answer(self.data.batcher.scoring(stage), columns)
+
+    @cached_property
+    def _entity_ids(self) -> IdIndex:
+        assert isinstance(self.problem, ForecastProblem)
+        return IdIndex(self.problem.prepared.layout.ids.array[self.problem.entity_nodes])
+
+    def _at(self, question: Question) -> Answer:
+        problem = self.problem
+        if not isinstance(problem, ForecastProblem) or set(question.given) - {"at", "ids"}:
+            raise UserError("--at is for nodes that were trained with --data.labels or --data.query.")
+        time, shown = problem.read_at(question.at)
+        if question.ids is not None:
+            nodes = self._find(question.ids, self._entity_ids) + problem.entity_nodes.start
+        elif not len(nodes := problem.existing_at(time)):
+            raise UserError(f"Nothing exists yet at {shown}. Choose a later time for --at.")
+        examples = Examples(nodes, time=torch.full(nodes.shape, time, dtype=torch.float64))[:]
+
+        def columns(found: Found) -> dict[str, Any]:
+            names = {"id": problem.prepared.layout.ids[nodes[found["items"]]]}
+            names["time"] = pa.repeat(shown, len(found["items"]))
+            return names | prediction_columns(self.task.objective, found["outputs"])
+
+        return Answer(self._batches([(partial(problem.view, "predict"), examples)]), columns, problem.staleness(time))
 
     def _pairs(self, table: Any) -> Answer:
         problem, notes = self.problem, []

@@ -16,6 +16,7 @@ class Question:
     wanted: Wanted = "outputs"
     ids: Any = None
     part: str | None = None
+    at: Any = None
     pairs: Any = None
     top_k: int | None = None
     threshold: float | None = None

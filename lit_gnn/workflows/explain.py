@@ -12,6 +12,7 @@ from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
+from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.errors import UserError
 from lit_gnn.reports.attribution import Attribution
@@ -23,6 +24,7 @@ from lit_gnn.workflows.run import Run
 def add_options(parser: LightningArgumentParser) -> None:
     parser.add_argument("--id", help="A node, a graph, or the source of a pair.")
     parser.add_argument("--to", help="Links and edges: the pair's target.")
+    parser.add_argument("--at", help="For labels with times: the time of the prediction. Unless set, its last label's.")
     parser.add_argument("--row", type=int | None, help="In place of --id: a row of predict's output, counted from 0.")
     parser.add_argument("--output", help="An HTML file. Unless set, explanation.html beside the checkpoint.")
 
@@ -49,6 +51,8 @@ def _of_row(problem: Problem, row: int) -> tuple[View, Examples, str]:
     names = {column: values[0] for column, values in problem.name_items(rows).items()}
     if problem.level == "edges":
         return view(), example, f"the edge from '{names['source']}' to '{names['target']}' (row {row})"
+    if "time" in names:
+        return view(), example, f"'{names['id']}' at {names['time']}"
     return view(), example, f"node '{names['id']}'" if problem.level == "nodes" else f"graph '{names['graph']}'"
 
 
@@ -71,9 +75,31 @@ def _of_pair(run: Run, source: str, target: str) -> tuple[View, Examples, str]:
     return problem.view("predict"), Examples(torch.stack([first, second]))[:], subject
 
 
-def find_item(run: Run, name: str | None, to: str | None, row: int | None) -> tuple[View, Examples, str]:
+def _of_forecast(problem: ForecastProblem, name: str, at: str | None) -> tuple[View, Examples, str]:
+    data, nodes = problem.prepared, problem.entity_nodes
+    node = _places(data.layout.ids.array[nodes], name, "--id", "row") + nodes.start
+    if at is not None:
+        time, shown = problem.read_at(at)
+        return (
+            problem.view("predict"),
+            Examples(node, time=torch.tensor([time], dtype=torch.float64))[:],
+            f"'{name}' at {shown}",
+        )
+    if not len(rows := (data.query == node).nonzero().squeeze(1)):
+        raise UserError(f"'{name}' has no label, so say when to predict it with --at.")
+    assert data.time is not None
+    return _of_row(problem, int(rows[data.time[rows].argmax()]))
+
+
+def find_item(
+    run: Run, name: str | None, to: str | None, row: int | None, at: str | None = None
+) -> tuple[View, Examples, str]:
     """The view that predict scores the item on, the item, and words for it."""
     problem, pairs = run.problem, run.problem.level == "edges"
+    if isinstance(problem, ForecastProblem) and name is not None and to is None and row is None:
+        return _of_forecast(problem, name, at)
+    if at is not None:
+        raise UserError("--at goes with --id, for nodes that were trained with --data.labels or --data.query.")
     if row is not None and name is None and to is None and not isinstance(problem, LinkProblem):
         return _of_row(problem, row)
     if row is not None or name is None or (to is not None) != pairs:
@@ -99,7 +125,7 @@ def main(command: str, args: list[str]) -> None:
         raise UserError("explain runs on one CPU process. Drop --trainer.devices and --trainer.accelerator.")
     config.trainer.accelerator = "cpu"
     run = Run(program).prepare()
-    view, example, subject = find_item(run, config.id, config.to, config.row)
+    view, example, subject = find_item(run, config.id, config.to, config.row, config.at)
     with run.trainer.precision_plugin.forward_context():  # the prediction is predict's; its effects need 32 bits
         attribution = Attribution(run.model, run.data.batcher, view, example)
     explanation = Explanation(attribution, subject)

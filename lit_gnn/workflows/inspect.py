@@ -61,7 +61,7 @@ def problem_lines(run: Run) -> list[str]:
     lines = [*terminal.data_lines(run.data.batcher, run.model, shown=None), "", *degree_lines(problem)]
     if problem.has_labels:
         lines += [
-            *(homophily_lines(problem) if problem.level == "nodes" else []),
+            *(homophily_lines(problem) if problem.level == "nodes" and problem.prepared.time_names is None else []),
             *label_lines(problem),
             *giveaways(problem),
         ]
@@ -69,15 +69,16 @@ def problem_lines(run: Run) -> list[str]:
 
 
 def show_database(run: Run, source: Database) -> None:
-    """All that is printed is YAML, so that it can be saved as the schema. The schema comes before any error."""
+    """All that is printed is YAML, so that it can be saved as the schema. No error in the labels holds it back."""
     contents = source.contents()
-    run.say(contents.schema_text(), "")
-    if getattr(run.problem, "query", None) or run.problem.target_names or source.other_files:
-        vars(source)["graph"], run.problem.keeps_source = build_graph(contents), True
-        lines = [line for line in problem_lines(run) if line not in contents.warnings()]
-    else:
-        lines = [*contents.notes, "Add the labels that fit would get, to see how they split."]
-    run.say(*(f"# {line}".rstrip() for line in "\n".join(lines).splitlines()))
+    lines = [*contents.notes, "Add the labels that fit would get, to see how they split."]
+    try:
+        if getattr(run.problem, "query", None) or run.problem.target_names or source.other_files:
+            lines = []
+            vars(source)["graph"], run.problem.keeps_source = build_graph(contents), True
+            lines = [line for line in problem_lines(run) if line not in contents.warnings()]
+    finally:
+        run.say(contents.schema_text(), "", *(f"# {line}".rstrip() for line in "\n".join(lines).splitlines()))
 
 
 def main(command: str, args: list[str]) -> None:

@@ -22,6 +22,7 @@ from lit_gnn.workflows.run import Run
 ASKING = {
     "ids": (str, "A table of id: these nodes or graphs only, in its order. For links, as --sources."),
     "part": (str, "val or test: the items, scores and labels behind that part's metrics."),
+    "at": (str, "For labels with times: every node or row that exists at this time, as of then."),
     "top_k": (int, "Links: each node's K best neighbours that it does not have yet."),
     "threshold": (float, "Links: every pair whose score is above this."),
     "pairs": (str, "Links and edges: a table of source,target to score, in its order."),

@@ -15,10 +15,12 @@ from lit_gnn.data.past.parts import last_moment
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import record, splits, targets
 from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.later_columns import leave_out_late_dates
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.data.problems.statistics import STATISTICS
 from lit_gnn.data.problems.views import Named
+from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.stacking import stack, stack_split
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError, suggest
@@ -45,6 +47,8 @@ class NodeProblem(Problem):
             found = [place for place, name in enumerate(names) if name.casefold() == entity.casefold()]
             if not found:
                 raise UserError(f"--data.entity: there is no node type '{entity}'. {suggest(entity, names)}")
+        elif isinstance(graph, DatabaseGraph):
+            raise UserError(f"Name the table to predict with --data.entity: one of {', '.join(names)}.")
         else:
             found = [place for place, one in enumerate(graph.types) if one.items.y is not None]
             if len(found) > 1:
@@ -57,12 +61,20 @@ class NodeProblem(Problem):
 
     def is_timed(self, graph: Graph) -> bool:
         """Among many relations, the times of other tables say nothing of when a row without one is asked about."""
-        own_times = any(one.items.time is not None for one in graph.types[self.predicted_types(graph)])
+        types = graph.types[self.predicted_types(graph)]
+        if isinstance(graph, DatabaseGraph):
+            return graph.contents.has_arrivals(types[0].name)
+        own_times = any(one.items.time is not None for one in types)
         return own_times or (len(graph.relations) == 1 and graph.edges.time is not None)
 
     def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
         places = self.predicted_types(graph)
         nodes, types = torch.arange(layout.starts[places.start], layout.starts[places.stop]), graph.types[places]
+        if isinstance(graph, DatabaseGraph):  # a target may well have been written later
+            table = graph.contents.tables[types[0].name]
+            left_out = {one.name: one for one in table.table.find_all(self.target_names)}
+            left_out = {name: one for name, one in left_out.items() if name not in table.schema.id_columns}
+            types[0].items = replace(types[0].items, columns=types[0].items.columns | left_out)
         items = stack(types)
         if self.statistic:
             if self.request.objective not in (None, "regression"):
@@ -75,6 +87,8 @@ class NodeProblem(Problem):
                 kept = {name: column for name, column in one.items.columns.items() if find_column(rest.columns, name)}
                 one.items = replace(one.items, columns=kept)
         times = _arrivals(layout)[nodes] if split_kind == "time" else None
+        if times is not None and isinstance(graph, DatabaseGraph) and self.restored is None:
+            leave_out_late_dates(graph, nodes, times)
         return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times, True)
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:

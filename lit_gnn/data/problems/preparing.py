@@ -9,6 +9,7 @@ from torch import Tensor
 from lit_gnn.data.edges import adjacency, every_row, merge_repeats
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items
+from lit_gnn.data.keys import Texts
 from lit_gnn.data.past import parts as past_parts
 from lit_gnn.data.past.amounts import amounts_of
 from lit_gnn.data.past.clock import with_times
@@ -35,6 +36,7 @@ class Subject:
     given: Tensor | None  # the data's own split
     time: Tensor | None
     is_nodes: bool = False  # see Prepared.items_are_nodes
+    time_names: Texts | None = None
 
 
 @dataclass
@@ -222,7 +224,7 @@ def _encode(
     items = subject.query, subject.keys, subject.y, parts, subject.target
     features = preprocessor, x, edge_x, graph_x
     data = Prepared(layout, *items, *features, senders, edge_of_entry, learnt, graph.notes, named)
-    return replace(data, items_are_nodes=subject.is_nodes, amounts=amounts)
+    return replace(data, items_are_nodes=subject.is_nodes, amounts=amounts, time_names=subject.time_names)
 
 
 def _amounts(graph: Graph, preprocessor: Preprocessor) -> list[tuple[list[str], Tensor]]:

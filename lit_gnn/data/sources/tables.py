@@ -84,7 +84,7 @@ class Tables(Source):
 
     def files(self) -> list[Path]:
         tables = (self.nodes, self.edges, self.graphs, self.target_nodes)
-        return [file for table in tables for file in files_of(table)]
+        return [file for table in tables for file in files_of(table)] + self.other_files
 
     def read(self) -> Graph:
         if self.edges is None:

@@ -12,7 +12,7 @@ from lit_gnn.data.sources.database.matching import DANGLING, is_unique, joined
 from lit_gnn.data.sources.database.mixed import declare_mixed_columns
 from lit_gnn.data.sources.database.schema import PlainSchema, TableSchema, amend, find_table, is_whole, schema_lines
 from lit_gnn.data.sources.database.storage import Stored
-from lit_gnn.data.sources.database.times import assign_times, inherit_times
+from lit_gnn.data.sources.database.times import assign_times, inherit_times, timed_children
 from lit_gnn.data.tables.moments import day_order, show_moment
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError, suggest
@@ -33,6 +33,11 @@ class Contents:
         if (found := find_table(name, self.tables)) is None:
             raise UserError(f"{option}: there is no table '{name}'. {suggest(name, self.tables)}")
         return self.tables[found]
+
+    def has_arrivals(self, name: str) -> bool:
+        """Whether a table's time says when its rows came. A customer's time from their sales agent does not."""
+        table = self.tables[name]
+        return table.time is not None and bool(table.schema.time or not timed_children(table, self.tables))
 
     def memory(self) -> dict[str, Any]:
         """Plain data with which `recall` reads a later export alike."""
@@ -112,7 +117,7 @@ def understand(stored: Stored, written: PlainSchema, where: str, extras: PlainSc
     for table in linked.values():
         if table.time is not None:
             born = np.where(np.isfinite(table.time), table.time, np.inf)
-            hindsight.mark_late_dates(table, born, dated, "its row's time")
+            hindsight.mark_late_dates(table, born, dated)
         hindsight.mark_totals(table, linked)
         declare_mixed_columns(table)
     return Contents(linked, dated, [name for name, table in linked.items() if _is_join(table, linked)], notes)

@@ -32,14 +32,16 @@ def drop_backward_links(tables: Tables) -> None:
                 table.written_later |= dict.fromkeys(link.columns, f"it names one of the row's own {other.name}")
 
 
-def mark_late_dates(table: LinkedTable, times: np.ndarray, dated: bool, than: str) -> None:
-    """Marks the columns with a date later than its row's entry in `times`. Blanking such dates would tell too."""
-    for column in _suspects(table):
-        if not holds_moments(column, table) or dated != (clock_kind(column) == "date"):
-            continue
-        moments = read_moments(column, dated)
-        if later := int((moments > times).sum()):
-            table.written_later[column.name] = f"it is later than {than} in {later:,} row(s)"
+def late_dates(columns: list[Column], times: np.ndarray, dated: bool) -> dict[str, int]:
+    """The columns with dates later than their rows' `times`, and how many. Blanking such dates would tell too."""
+    moments = (column for column in columns if holds_moments(column) and dated == (clock_kind(column) == "date"))
+    counts = {column.name: int((read_moments(column, dated) > times).sum()) for column in moments}
+    return {name: count for name, count in counts.items() if count}
+
+
+def mark_late_dates(table: LinkedTable, times: np.ndarray, dated: bool) -> None:
+    for name, count in late_dates(_suspects(table), times, dated).items():
+        table.written_later[name] = f"it is later than its row's time in {count:,} row(s)"
 
 
 def mark_totals(table: LinkedTable, tables: Tables) -> None:

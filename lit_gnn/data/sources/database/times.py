@@ -33,7 +33,7 @@ def assign_times(tables: Tables, dated: bool | None) -> bool:
 def inherit_times(tables: Tables) -> None:
     """A row of a table with no time takes the latest time of the rows that it links to."""
     heirs = [table for table in tables.values() if table.time is None]
-    mentions = {table.name: _first_mention(table, tables) for table in heirs if _timed_children(table, tables)}
+    mentions = {table.name: _first_mention(table, tables) for table in heirs if timed_children(table, tables)}
     for table in sorted(heirs, key=lambda table: _depth(table, tables)):
         links = [(tables[link.parent].time, rows) for link, rows in table.parent_rows.items()]
         timed = [(times, rows) for times, rows in links if times is not None]
@@ -56,7 +56,7 @@ def _depth(table: LinkedTable, tables: Tables, below: tuple[str, ...] = ()) -> i
     return max((1 + _depth(tables[parent], tables, below) for parent in parents), default=0)
 
 
-def _timed_children(table: LinkedTable, tables: Tables) -> list[tuple[np.ndarray, np.ndarray]]:
+def timed_children(table: LinkedTable, tables: Tables) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each link from another table with a time column: the rows that it names, and when."""
     return [
         (rows[rows >= 0], child.time[rows >= 0])
@@ -68,7 +68,7 @@ def _timed_children(table: LinkedTable, tables: Tables) -> list[tuple[np.ndarray
 def _first_mention(table: LinkedTable, tables: Tables) -> np.ndarray:
     """The time of the first row that links to each row, or inf."""
     first = np.full(table.count, np.inf)
-    for rows, times in _timed_children(table, tables):
+    for rows, times in timed_children(table, tables):
         np.fmin.at(first, rows, times)
     return first
 
@@ -85,17 +85,17 @@ def _candidates(table: LinkedTable, tables: Tables) -> list[Column]:
         # With no time, an event would be seen by every prediction. Any date is safer than none.
         if not is_event and (names.is_revision(column.name) or _share_filled(column) < _MOSTLY_FILLED):
             continue
-        if _share_filled(column) > 0 and len(probe(column).values.unique()) > 1 and holds_moments(column, table):
+        is_link = any(link.columns == (column.name,) for link in table.schema.links)
+        if len(probe(column).values.unique()) > 1 and holds_moments(column, is_link):
             found.append(column)
     return found
 
 
-def holds_moments(column: Column, table: LinkedTable) -> bool:
+def holds_moments(column: Column, is_link: bool = False) -> bool:
     """Whether it holds dates, or numbers that are named like times. A link's small numbers are ids."""
     kind = infer_type(column)
     if kind != "number" or not names.is_moment(column.name):
         return kind == "date"
-    is_link = any(link.columns == (column.name,) for link in table.schema.links)
     try:
         return clock_kind(column) != "number" or not is_link
     except UserError:  # not all numbers after all, as a race's times are not
@@ -116,7 +116,7 @@ def _choose_time(table: LinkedTable, candidates: list[Column], tables: Tables, d
         candidates = [column for column in candidates if clock_kind(column) in kinds]
     readings = [(column, read_moments(column, dated)) for column in candidates]
     for column, times in sorted(readings, key=lambda reading: _rank(reading[0], reading[1], dated)):
-        early = [(when < times[rows]).mean() for rows, when in _timed_children(table, tables) if len(rows)]
+        early = [(when < times[rows]).mean() for rows, when in timed_children(table, tables) if len(rows)]
         # Rows come after the row that they name, unless it is an occasion: tickets are sold before the match.
         if min(early, default=0) <= _OUT_OF_ORDER or names.is_occasion(column.name, table.name):
             table.schema.time, table.time = column.name, times

@@ -53,11 +53,21 @@ class WindowQuery:
         """A customer's time that comes from their sales agent is no event, so no window holds it."""
         return table.time is not None and (table is not self.entity or bool(table.schema.time))
 
-    def starts(self, horizon: float) -> np.ndarray:
-        """Ascending times whose windows follow one another, the last ending where the data does."""
-        timed = [table for table in self.tables if self._is_windowed(table) and table.count]
-        timed = [table for table in timed if _mentions(self.query, table.name, in_window=True)]
-        if not timed:
+    def _read_in_windows(self) -> list[LinkedTable]:
+        return [one for one in self.tables if self._is_windowed(one) and _mentions(self.query, one.name, True)]
+
+    def notes(self) -> list[str]:
+        """A join of orders to the customers or products of the same window alone is rarely meant."""
+        timed = self._read_in_windows()
+        named = {link.parent for table in timed if table.schema.time for link in table.parent_rows}
+        return [
+            f"In --data.query, {name} holds only the rows that are new in a window. past.{name} has the earlier ones."
+            for name in (table.name for table in timed if table.name in named)
+        ]
+
+    def starts(self, horizon: float, origin: float | None = None) -> np.ndarray:
+        """Ascending times whose windows follow one another: from `origin`, or else so as to end with the data."""
+        if not (timed := self._read_in_windows()):
             raise UserError(
                 "--data.query reads no table that has a time, so every window would give the same labels. "
                 "`lit-gnn inspect` shows each table's time, and --data.source.schema sets it."
@@ -65,6 +75,8 @@ class WindowQuery:
         largest = max(timed, key=lambda table: table.count)
         assert largest.time is not None
         first, end = _covered(largest.time[np.isfinite(largest.time)], self.dated, horizon)
+        if origin is not None:
+            return origin + horizon * np.arange(max((end - origin) // horizon, 0))[-MAX_WINDOWS:]
         count = min(int(np.ceil((end - first) / horizon)) - 1, MAX_WINDOWS)
         if count < MIN_WINDOWS:
             raise UserError(
