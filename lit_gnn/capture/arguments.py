@@ -1,15 +1,23 @@
 """A step's arguments as a flat list, so that two steps' can be compared, and one's copied into another's."""
 
 from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
 
+def _arguments(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record) if field.init}
+
+
+def _cached_tensors(record: Any) -> dict[str, Tensor]:
+    """A sampler may have filled these in, as with degrees that its block does not show. Other caches are rebuilt."""
+    return {name: value for name, value in sorted(vars(record).items()) if isinstance(value, Tensor)}
+
+
 def _children(value: Any) -> dict[Any, Any]:
-    """What a block derives and caches is not among them: a captured step derives it again."""
     if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+        return _arguments(value) | _cached_tensors(value)
     if isinstance(value, dict):
         return value
     return dict(enumerate(value)) if isinstance(value, list | tuple) else {}
@@ -56,8 +64,13 @@ class Arguments:
                     copies[id(value)] = type(value)(children.values())
                 elif isinstance(value, dict):
                     copies[id(value)] = children
+                elif is_dataclass(value):
+                    copies[id(value)] = replace(
+                        cast(Any, value), **{name: children[name] for name in _arguments(value)}
+                    )
+                    vars(copies[id(value)]).update(children)
                 else:
-                    copies[id(value)] = replace(value, **children) if children else value
+                    return value
             return copies[id(value)]
 
         return Arguments(copy(self.values))

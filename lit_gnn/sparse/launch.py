@@ -20,6 +20,11 @@ TILE = 1024  # the values that one warp reads at once
 MAX_COLUMNS = 256  # wider rows are shared between programs
 
 
+def _launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **options: Any) -> None:
+    with torch.cuda.device_of(first):  # Triton runs on the current card, wherever the tensors are
+        kernel[grid](first, *args, **options)
+
+
 class Pieces:
     """A pattern as the kernels read it: 32-bit columns, and the row in which each cut falls."""
 
@@ -39,7 +44,7 @@ class Pieces:
         width = math.prod(outputs.shape[1:])
         columns = _columns(width)
         grid = len(self.owner), cdiv(width, columns)
-        kernels.join[grid](*self.layout, outputs, width, largest, columns, num_warps=1)
+        _launch(kernels.join, grid, *self.layout, outputs, width, largest, columns, num_warps=1)
         # Not a slice: autograd would forbid changing it in place.
         return outputs.resize_(self.rows, *outputs.shape[1:])
 
@@ -49,7 +54,9 @@ class Pieces:
         out, columns = self.outputs(width), _columns(width)
         inputs = None if by_entry else self.col, _contiguous(weights), x.contiguous()
         grid = self.programs, cdiv(width, columns)
-        kernels.reduce[grid](*self.layout, *inputs, out, width, largest, _entries(columns), columns, num_warps=1)
+        _launch(
+            kernels.reduce, grid, *self.layout, *inputs, out, width, largest, _entries(columns), columns, num_warps=1
+        )
         return self.join(out, largest)
 
 
@@ -70,7 +77,7 @@ def dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor) -> Tensor:
     columns = _columns(width)
     entries = 4 * _entries(columns)
     inputs = (tensor.contiguous() for tensor in (left, right, row, col))
-    kernels.dots[(cdiv(len(row), entries),)](*inputs, out, len(row), width, entries, columns, num_warps=4)
+    _launch(kernels.dots, (cdiv(len(row), entries),), *inputs, out, len(row), width, entries, columns, num_warps=4)
     return out
 
 
@@ -102,8 +109,17 @@ class Attend(torch.autograd.Function):
         ctx.edges = _contiguous(weights), _contiguous(keep), len(pieces.col)
         out, mass = pieces.outputs(heads, width), pieces.outputs(heads)
         scores = of_sources, of_targets, peak, slope
-        kernels.attend[(pieces.programs,)](
-            *pieces.layout, pieces.col, *ctx.edges, x, *scores, out, mass, **_head_tiles(heads, width)
+        _launch(
+            kernels.attend,
+            (pieces.programs,),
+            *pieces.layout,
+            pieces.col,
+            *ctx.edges,
+            x,
+            *scores,
+            out,
+            mass,
+            **_head_tiles(heads, width),
         )
         mass = pieces.join(mass).unsqueeze(2)
         scale = torch.where(mass > 0, mass.reciprocal(), 0.0)
@@ -122,8 +138,15 @@ class Attend(torch.autograd.Function):
         for_x, for_sources = pieces.outputs(heads, width), pieces.outputs(heads)
         for_scores = of_sources.new_empty(len(order), heads)
         inputs = pieces.col, order.contiguous(), *ctx.edges, x, of_sources, of_targets, peak, ctx.slope, grad, level
-        kernels.attend_backward[(pieces.programs,)](
-            *pieces.layout, *inputs, for_x, for_sources, for_scores, **_head_tiles(heads, width)
+        _launch(
+            kernels.attend_backward,
+            (pieces.programs,),
+            *pieces.layout,
+            *inputs,
+            for_x,
+            for_sources,
+            for_scores,
+            **_head_tiles(heads, width),
         )
         for_targets = ctx.pattern.pieces.reduce(None, for_scores, by_entry=True)
         return pieces.join(for_x), pieces.join(for_sources), for_targets, None, None, None, None

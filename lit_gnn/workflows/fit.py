@@ -37,7 +37,7 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
         run.problem.examples(stage)  # too dense a graph fails here, before any training
     saver.clock_start += run.problem.read_seconds
     if loud:
-        run.say(*terminal.data_lines(data.batcher, model), *filter(None, [model.origin]))
+        run.say(*terminal.data_lines(data.batcher, model), *run.device_notes, *filter(None, [model.origin]))
     if run.patience is not None:
         stopping = EarlyStopping(
             f"val/{model.monitor}", 0, run.patience, mode=model.mode, check_on_train_epoch_end=False

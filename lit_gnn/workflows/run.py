@@ -12,14 +12,18 @@ import torch
 from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lit_gnn import signals, trust
+from lit_gnn import gpu, signals, trust
 from lit_gnn.callbacks.checkpoint import RunCheckpoint
 from lit_gnn.data import BaseData
+from lit_gnn.data.loading import cache, memory
+from lit_gnn.data.loading.samplers import WholeGraphs
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.tasks import Task
 from lit_gnn.workflows.program import Program
-from lit_gnn.workflows.trainer import listed, make_trainer
+from lit_gnn.workflows.trainer import leaves_device_open, listed, make_trainer
+
+STAYS_ON_CPU = "Device: the CPU, as this job is too small to gain from a GPU. To use one: --trainer.accelerator gpu"
 
 
 def is_wandb(logger: Any) -> bool:
@@ -54,7 +58,9 @@ class Run:
             self.model: Task = made.model
             self.data: BaseData = made.data
             self.saver = RunCheckpoint(folder)
-            self.trainer = make_trainer(dict(made.trainer), self.saver, config.average, self._logs)
+            self._trainer_options = dict(made.trainer)
+            self.trainer = self._make_trainer()
+        self.device_notes: list[str] = []
         self.model.config = self.settings
         self.data.trains = program.command not in ("validate", "test", "predict", "explain")
         if self.checkpoint is not None:
@@ -63,6 +69,16 @@ class Run:
     @property
     def problem(self) -> Problem:
         return self.data.problem
+
+    def _make_trainer(self, **changes: Any) -> pl.Trainer:
+        return make_trainer(self._trainer_options | changes, self.saver, self.settings["average"], self._logs)
+
+    def _keep_small_job_on_cpu(self) -> None:
+        if self.trainer.strategy.root_device.type == "cpu" or not leaves_device_open(self._trainer_options):
+            return
+        graphs = (self.data.batch_size or WholeGraphs.usual_batch_size) if self.data.kind == "Graph" else None
+        if memory.is_small(self.problem.prepared, self.model.needs, graphs):
+            self.trainer, self.device_notes = self._make_trainer(accelerator="cpu"), [STAYS_ON_CPU]
 
     def _place_loggers(self, config: Namespace) -> None:
         """A logger with no save_dir of its own writes in the run's folder. A resumed run keeps its W&B run."""
@@ -102,7 +118,11 @@ class Run:
         """Reads the data, builds the model and loads the checkpoint's weights: all that bad input can stop."""
         if self.checkpoint is not None and not self.model.is_built:
             self.model.restore(self.checkpoint)
+        device = self.trainer.strategy.root_device
+        if gpu.is_fast(device) and cache.is_large(self.problem.source.files()):
+            self.problem.move_to(device)  # the edges are then sorted there, and no view is made on the host first
         self.model.build(self.data)
+        self._keep_small_job_on_cpu()
         if self.trainer.world_size > 1:
             self._join_ranks()
         self.data.serve(self.model.needs, self.trainer.strategy.root_device)

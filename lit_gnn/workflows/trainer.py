@@ -40,6 +40,12 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
+def leaves_device_open(options: dict[str, Any]) -> bool:
+    """Whether nothing in these options asks for a GPU."""
+    usual = options["accelerator"] == options["strategy"] == "auto" and options["precision"] in (None, 32, "32-true")
+    return usual and options["devices"] == options["num_nodes"] == 1
+
+
 def make_trainer(options: dict[str, Any], saver: RunCheckpoint, average: float | None, root: Path | None) -> pl.Trainer:
     """`root` is where Lightning's callbacks, loggers and profilers write, unless they have a folder of their own."""
     for name, (usual, reason) in FIXED_OPTIONS.items():

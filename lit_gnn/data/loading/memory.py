@@ -13,11 +13,19 @@ from lit_gnn.schema import Needs
 # Above this, a sampled step learns more per second than a full one, whatever the memory.
 COMFORTABLE_BYTES = 2**31
 INDEX_BYTES_PER_ENTRY = 56
+# A step of this size takes two CPU cores about 30 ms. On a GPU any step takes 10 to 20, after seconds of set-up.
+SMALL_STEP_BYTES = 192 * 2**20
 
 
 def full_batch_bytes(data: Prepared, needs: Needs) -> int:
     per_entry = INDEX_BYTES_PER_ENTRY + 4 * needs.floats_per_edge
     return 4 * needs.floats_per_node * data.layout.num_nodes + per_entry * len(data.senders.col)
+
+
+def is_small(data: Prepared, needs: Needs, graphs_in_step: int | None = None) -> bool:
+    """Whether a step is too small to gain from a GPU."""
+    share = 1.0 if graphs_in_step is None else min(1.0, graphs_in_step / len(data.keys))
+    return share * (full_batch_bytes(data, needs) + hosted.dense_bytes(data.x)) < SMALL_STEP_BYTES
 
 
 def can_score_whole(data: Prepared, needs: Needs, device: torch.device) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.edges import check_one_part
 from lit_gnn.data.graph import TRAIN, Graph, Items
 from lit_gnn.data.keys import find
@@ -18,7 +19,7 @@ from lit_gnn.data.past.amounts import amounts_of
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import given, splits, targets
 from lit_gnn.data.problems.base import Job
-from lit_gnn.data.problems.biases import fit_biases
+from lit_gnn.data.problems.biases import fit_biases, summing_by
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
@@ -92,14 +93,14 @@ class EdgeProblem(PairProblem):
         derived = super().derived_features(view)
         if view.label_mask is None:
             return derived
-        index, labels = (values.to(self.device) for values in self._seen_labels(view))
+        index, labels = (gpu.send(values, self.device) for values in self._seen_labels(view))
         layout = self.prepared.layout
         biases, counts = fit_biases(index, labels, layout.num_nodes, not layout.ordered)
         for end, name in enumerate((AS_SOURCE, AS_TARGET)):
             left = (labels - biases[1 - end][index[1 - end]] - biases[end][index[end]]).abs().mean(1)
             ends = index[end] if layout.ordered else index.flatten()
-            spread = torch.bincount(ends, left.repeat(len(ends) // max(len(left), 1)), len(counts[end])).float()
-            derived[name] = _describe_end(biases[end], spread.unsqueeze(1), counts[end])
+            spread = summing_by(ends, layout.num_nodes)(left.repeat(len(ends) // max(len(left), 1)).unsqueeze(1))
+            derived[name] = _describe_end(biases[end], spread, counts[end])
         return derived
 
     def timed_features(self, nodes: np.ndarray, times: np.ndarray) -> Named:
@@ -123,7 +124,7 @@ class EdgeProblem(PairProblem):
         codes, means = view.describer
         asked = layout.codes(pairs)
         place = torch.searchsorted(codes, asked)
-        return (means[place] * (codes[place] == asked).unsqueeze(1)).to(self.device)
+        return means[place] * (codes[place] == asked).unsqueeze(1)
 
     def _own_columns(self, examples: Examples) -> Tensor:
         """[examples, width]: an edge's columns, or those that came with an asked pair."""
@@ -141,8 +142,8 @@ class EdgeProblem(PairProblem):
             return None
         data, columns = self.prepared, []
         if data.edge_x is not None:
-            columns.append(self._own_columns(examples).to(self.device))
-        columns += [values.to(self.device) for values in self._label_features(view, examples)]
+            columns.append(gpu.send(self._own_columns(examples), self.device))
+        columns += [gpu.send(values, self.device) for values in self._label_features(view, examples)]
         if self.timed is not None and self.history_names:
             columns.append(self.timed.history_for_network(examples, self._amounts_of(examples)).to(self.device))
         return torch.cat(columns, 1) if columns else None
@@ -153,7 +154,8 @@ class EdgeProblem(PairProblem):
         if not self.label_inputs:
             return []
         if (timed := self.timed) is None:
-            source, target = (view.derived[name][end] for name, end in zip(names, pairs, strict=True))
+            ends = gpu.send(pairs, self.device)
+            source, target = (view.derived[name][end] for name, end in zip(names, ends, strict=True))
             of_pairs = [self._same_pair_labels(view, pairs.flip(0))] if layout.reversible else []
         else:
             labels, times = timed.edge_labels, timed.times_of(examples).numpy()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
 from lit_gnn.data.keys import text_keys
 from lit_gnn.data.loading.batches import Examples
@@ -90,7 +91,7 @@ class GraphProblem(Problem):
 
     def item_features(self, view: View, examples: Examples) -> Tensor | None:
         graph_x = self.prepared.graph_x
-        return None if graph_x is None else graph_x[examples.query].to(self.device)
+        return None if graph_x is None else gpu.send(graph_x[examples.query], self.device)
 
     def tree_features(self, examples: Examples) -> Features:
         graph_x = self.prepared.graph_x

@@ -21,6 +21,7 @@ from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import given, paths, record, splits
 from lit_gnn.data.problems.base import Job
+from lit_gnn.data.problems.device_negatives import DeviceNegatives
 from lit_gnn.data.problems.negatives import NegativeSampler
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing import Subject
@@ -46,6 +47,7 @@ class LinkProblem(PairProblem):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._on_device: DeviceNegatives | None = None
         self._asked: tuple[Tensor, Search] | None = None
 
     def arrange(self, graph: Graph) -> Graph:
@@ -165,8 +167,20 @@ class LinkProblem(PairProblem):
         y = (torch.arange(positives.size(1) + negatives.size(1)) < positives.size(1)).long()
         return Examples(torch.cat([positives, negatives], 1), y)
 
+    def _device_negatives(self) -> DeviceNegatives | None:
+        """None where the host draws, as it does when it must describe the pairs too."""
+        if not DeviceNegatives.suit(self._training_sampler, self.device):
+            return None
+        if self.request.reads_structure or self.timed or self._given_training_negatives.numel():
+            return None
+        if self._on_device is None or self._on_device.sampler is not self._training_sampler:
+            self._on_device = DeviceNegatives(self._training_sampler, self.device)
+        return self._on_device
+
     def supervise(self, rows: Tensor, rng: np.random.Generator) -> Examples:
         positives = self.prepared.layout.edges.index.index_select(1, rows)
+        if on_device := self._device_negatives():
+            return on_device.examples(positives, self.train_negatives, self.negatives == "shared", rng)
         negatives = self._draw(self._training_sampler, positives, self.train_negatives, rng, False)
         if (own := self._given_training_negatives).numel():  # drawn ones stay too, as predict ranks all pairs
             negatives[:, ::2] = own[:, rng.integers(own.size(1), size=negatives[:, ::2].size(1))]
