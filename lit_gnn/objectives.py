@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -46,6 +47,13 @@ class Objective(nn.Module, ABC):
 
     def calibrate(self, out: Tensor, y: Tensor) -> None:
         """Fits what is chosen after training, on validation data."""
+
+    def leave_to_loss(self) -> None:
+        """For numbers under the user's own loss, which may aim at neither the mean nor the median."""
+        self.monitor = "loss"
+        for part in self.modules():
+            if isinstance(part, Regression):
+                part.shifts = False
 
     def centred(self, out: Tensor, y: Tensor) -> Tensor:
         """The outputs without a bias on these items that `calibrate` would remove."""
@@ -103,6 +111,55 @@ class Regression(Objective):
             return None
         # torchmetrics takes a sum of squares under 1e-4 for zero, so work at unit scale.
         return float(r2_score((predicted - y.mean()) / y.std(), (y - y.mean()) / y.std()))
+
+
+class SeveralNumbers(Objective):
+    """A regression for each column. NaN marks a missing label. Each metric is the mean of the columns' own."""
+
+    metrics = ["mae", "rmse", "r2"]
+
+    def __init__(self, target: Target, median: bool = False) -> None:
+        super().__init__(target)
+        self.median, self.width = median, len(target.numbers)
+        self.parts: Any = nn.ModuleList(Regression(one, median) for one in target.numbers)
+        # The columns' units differ, so one of them would decide the mean of their errors.
+        self.monitor = "loss" if any(part.shifts for part in self.parts) else "r2"
+
+    def _known(self, out: Tensor, y: Tensor) -> Iterator[tuple[int, Regression, Tensor, Tensor]]:
+        """Each column that has labels: its place, its objective, and its labelled items' outputs and labels."""
+        for place, part in enumerate(self.parts):
+            if (rows := ~y[:, place].isnan()).any():
+                yield place, part, out[rows, place : place + 1], y[rows, place]
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        columns = zip(self.parts, out.split(1, 1), y.nan_to_num().unbind(1), strict=True)
+        losses = torch.stack([part.loss(own, labels) for part, own, labels in columns], 1)
+        return losses.masked_fill(y.isnan(), 0).mean(1)
+
+    def decide(self, out: Tensor) -> Tensor:
+        return torch.stack([part.decide(own) for part, own in zip(self.parts, out.split(1, 1), strict=True)], 1)
+
+    def centred(self, out: Tensor, y: Tensor) -> Tensor:
+        offsets = out.new_zeros(self.width)
+        for place, part, own, labels in self._known(out.detach(), y):
+            offsets[place] = (part.centred(own, labels) - own)[0, 0]
+        return out + offsets
+
+    def calibrate(self, out: Tensor, y: Tensor) -> None:
+        for _, part, own, labels in self._known(out, y):
+            part.calibrate(own, labels)
+
+    def metric(self, name: str, out: Tensor, y: Tensor) -> float | None:
+        values = [part.metric(name, own, labels) for _, part, own, labels in self._known(out, y)]
+        defined = [value for value in values if value is not None]
+        return sum(defined) / len(defined) if defined else None
+
+    def score(self, out: Tensor, y: Tensor, names: list[str] | None = None) -> dict[str, float]:
+        """Unless `names` are given, with each column's error in its own unit."""
+        scores, error = super().score(out, y, names), "mae" if self.median else "rmse"
+        for _, part, own, labels in self._known(out, y) if names is None else ():
+            scores[f"{error}:{part.target.name}"] = part.score(own, labels, [error])[error]
+        return scores
 
 
 class Classification(Objective):
@@ -286,7 +343,7 @@ def objective_for(target: Target, class_weights: bool, loss: str | None = None) 
     if target.objective == "regression":
         if class_weights:
             raise UserError(f"--model.class_weights needs classes, and '{target.name}' is a number.")
-        return Regression(target, median=loss == "mae")
+        return (SeveralNumbers if target.numbers else Regression)(target, median=loss == "mae")
     if loss is not None:
         raise UserError(f"--model.loss {loss} needs a number, and '{target.name}' has classes.")
     by_name: dict[str, Any] = {"binary": Binary, "multiclass": Multiclass, "multilabel": Multilabel}

@@ -36,6 +36,14 @@ class Target:
     raw_variance: float = 0.0
     count: int = 0
     own_negatives: int = 0  # links: how many held-out negatives belong to each positive; 0 if all are shared
+    numbers: list["Target"] = field(default_factory=list)  # of several numbers, each one's own; `y` is then 2-D
+
+    def __post_init__(self) -> None:
+        self.numbers = [Target(**one) if isinstance(one, dict) else one for one in self.numbers]  # from a checkpoint
+
+    def columns(self, y: Tensor) -> list[tuple["Target", Tensor]]:
+        """Each number's target and labels, whether there is one or several."""
+        return list(zip(self.numbers, y.unbind(-1), strict=True)) if self.numbers else [(self, y)]
 
     @property
     def positive(self) -> int:
@@ -45,9 +53,12 @@ class Target:
     def reads_like(self, other: "Target") -> bool:
         """Whether a model's outputs mean the same under both."""
         names = ("objective", "name", "classes", "shares", "knee", "mean", "std")
-        return all(getattr(self, name) == getattr(other, name) for name in names)
+        alike = all(getattr(self, name) == getattr(other, name) for name in names)
+        return alike and all(map(Target.reads_like, self.numbers, other.numbers))
 
     def scale(self, y: Tensor) -> Tensor:
+        if self.numbers:
+            return torch.stack([one.scale(column) for one, column in self.columns(y)], -1)
         return (((y if self.knee is None else (y / self.knee).asinh()) - self.mean) / self.std).float()
 
     def unscale(self, scaled: Tensor) -> Tensor:
@@ -100,6 +111,7 @@ class TreeRows:
     x: Features
     y: Tensor
     signal: Tensor  # [rows, width] the labels as centred numbers
+    redundant: bool = field(default=False, kw_only=True)  # many columns say nearly the same, as descriptors do
     dense: int = 0  # the last columns of `x` that the trees read in any case: history features, with NaN at gaps
 
 

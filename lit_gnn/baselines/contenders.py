@@ -40,9 +40,9 @@ def labels(problem: Problem, stage: str) -> Tensor:
 
 
 def as_numbers(target: Target, y: Tensor) -> Tensor:
-    """[items, outputs] labels in a form that can be averaged. A missing label is its training share."""
+    """[items, outputs] labels in a form that can be averaged. A missing label is the training mean."""
     if target.objective == "regression":
-        return target.scale(y).unsqueeze(1)
+        return target.scale(y).nan_to_num().view(len(y), -1)
     if target.objective == "multilabel":
         return torch.where(y.isnan(), torch.tensor(target.shares), y).float()
     if target.objective == "binary":
@@ -60,7 +60,8 @@ def as_outputs(target: Target, means: Tensor) -> Tensor:
 def uncalibrated(model: Task) -> Objective:
     objective = deepcopy(model.objective).cpu()
     for name, start in (("temperature", 1), ("threshold", 0), ("shift", 0)):
-        getattr(objective, name, torch.empty(())).fill_(start)
+        for part in objective.modules():
+            getattr(part, name, torch.empty(())).fill_(start)
     return objective
 
 

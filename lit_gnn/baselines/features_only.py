@@ -55,16 +55,28 @@ def _features(problem: Problem, items: Tensor) -> Any:
 
 @dataclass
 class _NumberTrees:
-    """Boosted trees for the objective's estimate, fitted and asked like scikit-learn's."""
+    """Boosted trees for the objective's estimate."""
 
-    objective: Objective
+    median: bool
     lightgbm: Any
     options: dict[str, Any]
 
-    def fit(self, x: np.ndarray, scaled: np.ndarray) -> None:
-        target, median, rows = self.objective.target, self.objective.median, self.lightgbm.Dataset(x, scaled)
-        trees = regression.boost(self.lightgbm, self.options, target, median, rows, TREES)
-        self.predict = partial(trees.predict, num_threads=self.options["num_threads"])
+    rounds: int
+
+    def fit(self, x: np.ndarray, target: Target, scaled: np.ndarray) -> Callable[[Any], np.ndarray]:
+        rows = self.lightgbm.Dataset(x, scaled)
+        trees = regression.boost(self.lightgbm, self.options, target, self.median, rows, self.rounds)
+        return partial(trees.predict, num_threads=self.options["num_threads"])
+
+
+def _numbers(estimator: Any, x: Any, target: Target, y: Tensor) -> Callable[[Any], np.ndarray]:
+    """Fits one number, on the rows that have it."""
+    x, scaled = x[~y.isnan().numpy()], target.scale(y[~y.isnan()]).numpy()
+    if not len(scaled):
+        return lambda x: np.zeros(x.shape[0])
+    if isinstance(estimator, _NumberTrees):
+        return estimator.fit(x, target, scaled)
+    return clone(estimator).fit(x, scaled).predict
 
 
 def _estimators(objective: Objective, x: Any) -> Iterator[Any]:
@@ -76,7 +88,7 @@ def _estimators(objective: Objective, x: Any) -> Iterator[Any]:
             rounds = TREES // outputs
             options |= {"num_leaves": 12, "max_bin": 63, "reg_lambda": 1, "learning_rate": min(0.4, 8 / rounds)}
             if numeric:
-                yield _NumberTrees(objective, lightgbm, options)
+                yield _NumberTrees(objective.median, lightgbm, options, rounds)
             else:
                 yield lightgbm.LGBMClassifier(n_estimators=rounds, **options)
 
@@ -96,8 +108,8 @@ def _chances(estimator: Any, x: Any, y: Tensor, classes: int) -> Callable[[Any],
 
 def _fit(target: Target, estimator: Any, x: Any, y: Tensor) -> Callable[[Any], Tensor]:
     if target.objective == "regression":
-        estimator.fit(x, target.scale(y).numpy())
-        return lambda x: torch.from_numpy(estimator.predict(x)).unsqueeze(1)
+        fitted = [_numbers(estimator, x, one, column) for one, column in target.columns(y)]
+        return lambda x: torch.from_numpy(np.stack([predict(x) for predict in fitted], 1))
     if target.objective == "multiclass":
         return _chances(estimator, x, y, len(target.classes))
     flags = y.t() if target.objective == "multilabel" else [(y == target.positive).float()]

@@ -27,7 +27,7 @@ def _usual(problem: Problem) -> Tensor:
 
 def constant_number(model: Task, problem: Problem, median: bool) -> Contender:
     y = labels(problem, "train")
-    usual = torch.tensor(np.median(y.numpy())) if median else y.mean()
+    usual = torch.tensor(np.nanmedian(y.numpy(), 0)) if median else y.nanmean(0)
     return Contender(uncalibrated(model), problem.prepared.target.scale(usual).repeat(len(problem.examples("test")), 1))
 
 

@@ -12,6 +12,8 @@ from lit_gnn.sparse import offsets
 
 def name_labels(objective: Objective, y: Tensor) -> pa.Array:
     """Labels or predictions as the user wrote them."""
+    if objective.target.numbers:
+        return pa.array([", ".join(f"{number:g}" for number in row) for row in y.tolist()], pa.string())
     if not isinstance(objective, Classification):
         return pa.array(y.numpy())
     classes = pa.array(objective.target.classes, pa.string())
@@ -24,6 +26,9 @@ def name_labels(objective: Objective, y: Tensor) -> pa.Array:
 def prediction_columns(objective: Objective, out: Tensor) -> dict[str, Any]:
     if isinstance(objective, Link):
         return {"score": out.flatten().double().sigmoid().numpy()}
+    if objective.target.numbers:
+        numbers = objective.target.columns(objective.decide(out))
+        return {f"prediction_{one.name}": values.contiguous().numpy() for one, values in numbers}
     columns: dict[str, Any] = {"prediction": name_labels(objective, objective.decide(out))}
     if isinstance(objective, Classification):
         chances = objective.probabilities(out).t().contiguous().numpy()

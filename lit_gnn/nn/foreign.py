@@ -196,7 +196,7 @@ class Foreign(nn.Module):
         named = [form for name, form in sizes.attributes.items() if name in roles or WHOLE_DATA in roles]
         apart = {column for form in named for column in form.get("columns", [])}
         usual = [column for column in range(sizes.features) if column not in apart] if apart else None
-        offered = [name for name in ("x", "edge_attr") if name in sizes.attributes]
+        offered: list[str] = [name for name in ("x", "edge_attr") if name in sizes.attributes]
         choices = [set(names) for count in range(len(offered), -1, -1) for names in combinations(offered, count)]
         widths = [usual, *([list(range(sizes.own_features))] if 0 < sizes.own_features < sizes.features else [])]
         self.columns = usual

@@ -1,5 +1,6 @@
 """Boosted trees on the items' own columns. Steps and interactions among columns are where networks lose to them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from lit_gnn.sparse import Features, Joined, as_matrix, first_columns
 MOST_COLUMNS, MOST_TREES, MOST_ROUNDS = 256, 600, 200
 FEWEST_ROWS = 50
 OPTIONS = {"learning_rate": 0.15, "lambda_l2": 1.0}
+# Among redundant columns, many trees with random cuts generalise better than a few greedy ones.
+RANDOMISED = {"learning_rate": 0.1, "feature_fraction": 0.3, "extra_trees": True, "max_bin": 63, "min_data_in_leaf": 5}
+PATIENCE, RANDOMISED_PATIENCE, RANDOMISED_ROUNDS = 8, 20, 400
 
 
 def _problems(target: Target, y: Tensor) -> list[tuple[dict[str, Any], np.ndarray]]:
     """LightGBM's settings and labels, whose raw scores side by side have the form of the objective's outputs."""
     if target.objective == "regression":
-        return [({}, target.scale(y).numpy())]
+        return [({}, one.scale(column).numpy()) for one, column in target.columns(y)]
     if target.objective == "multiclass":
         return [({"objective": "multiclass", "num_class": len(target.classes)}, y.numpy())]
     flags = y.T if target.objective == "multilabel" else (y == target.positive).float().unsqueeze(0)
@@ -56,18 +60,24 @@ def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | 
     matrix, stops, models = _dense_columns(rows.x, columns), np.arange(count) % 6 == 0, []
     problems = _problems(target, rows.y)
     rounds = int(np.clip(MOST_TREES // len(problems) // problems[0][0].get("num_class", 1), 3, MOST_ROUNDS))
+    rounds = RANDOMISED_ROUNDS if rows.redundant else rounds
     with boosting.lightgbm() as (lightgbm, settings):
-        for options, labels in problems:
+        for place, (options, labels) in enumerate(problems):
             known = ~np.isnan(labels)
             both_known = (known & stops).any() and (known & ~stops).any()
             parts = (known & ~stops, known & stops) if both_known else (~stops, stops)
-            learn, stop = (lightgbm.Dataset(matrix[part], np.nan_to_num(labels[part])) for part in parts)
+            labels = np.nan_to_num(labels)
+            learn, stop = (lightgbm.Dataset(matrix[part], labels[part]) for part in parts)
             options |= OPTIONS | settings | {"min_data_in_leaf": min(20, count // 20)}
-            training = {"valid_sets": [stop], "callbacks": [lightgbm.early_stopping(8, verbose=False)]}
+            options |= RANDOMISED if rows.redundant else {}
+            train = partial(lightgbm.train, options)
             if target.objective == "regression":
-                model = regression.boost(lightgbm, options, target, median, learn, rounds, **training)
-            else:
-                model = lightgbm.train(options, learn, rounds, **training)
+                number = target.numbers[place] if target.numbers else target
+                train = partial(regression.boost, lightgbm, options, number, median)
+            stopping = lightgbm.early_stopping(RANDOMISED_PATIENCE if rows.redundant else PATIENCE, verbose=False)
+            model = train(learn, rounds, valid_sets=[stop], callbacks=[stopping])
+            if rows.redundant and both_known:  # again on all rows, now that the number of rounds is known
+                model = train(lightgbm.Dataset(matrix[known], labels[known]), round(1.2 * model.best_iteration))
             models.append(model.model_to_string())
     return Trees({"columns": torch.from_numpy(columns), "models": models})
 

@@ -81,10 +81,10 @@ class Attribution:
         return int(np.clip(EDGE_BUDGET // max(edges * (1 + wide * self.view.x.shape[1] // 32), 1), *limits))
 
     def measure(self, out: Tensor) -> Tensor:
-        """[1]: the predicted number, or the log-odds of `label`, which does not saturate as a probability does."""
+        """[1]: the (first) predicted number, or the log-odds of `label`, which unlike a chance never saturates."""
         objective = self.model.objective
         if not isinstance(objective, Classification):
-            return objective.decide(out).float()
+            return objective.decide(out).float().flatten()[:1]
         out = out / objective.temperature
         if isinstance(objective, Binary):
             return out[:, 0] * (1 if self.label == objective.target.positive else -1)

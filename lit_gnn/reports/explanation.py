@@ -35,10 +35,10 @@ class Explanation:
     def summary(self) -> list[str]:
         objective, out, label = self.attribution.model.objective, self.attribution.out, self.attribution.label
         if not isinstance(objective, Classification):
-            number = float(objective.decide(out))
+            target, number = objective.target.columns(objective.decide(out))[0]
             return [
-                f"Prediction for {self.subject}: {number:.4f}.",
-                f"Effects are in units of {objective.target.name}.",
+                f"Prediction for {self.subject}: {float(number):.4f}.",
+                f"Effects are in units of {target.name}.",
             ]
         chance, name = float(objective.probabilities(out)[0, label]), objective.target.classes[label]
         unit = f"Effects are in log-odds: a positive one speaks for '{name}'."

@@ -67,7 +67,10 @@ def giveaways(problem: Problem) -> list[str]:
     leaves = 2 * len(target.classes) + 24
     tree = (DecisionTreeRegressor if y.is_floating_point() else DecisionTreeClassifier)(max_leaf_nodes=leaves)
     if target.objective == "regression":
-        y = y.unique(return_inverse=True)[1].double()  # ranks, so that no outlier decides
+        ranks = [
+            column.nan_to_num(float(column.nanmean())).unique(return_inverse=True)[1] for _, column in target.columns(y)
+        ]
+        y = torch.stack(ranks, 1).squeeze(1).double()  # so that no outlier decides
     truth = (as_numbers(target, y) if target.objective == "multilabel" else y).numpy()
     fit, held = truth[::2], truth[1::2]
 

@@ -106,6 +106,13 @@ def confusion(found: Findings, axes: Any) -> str:
 
 def predicted_against_true(found: Findings, axes: Any) -> str:
     rows, knee = sample(len(found.y), MAPPED), found.target.knee
+    if numbers := found.target.numbers[:COLOURED]:
+        scaled = [found.target.scale(values[rows])[:, : len(numbers)].numpy() for values in (found.y, found.predicted)]
+        axes.plot(*scaled, ".", alpha=0.35, markeredgewidth=0)
+        _legend(axes, [one.name for one in numbers], markerscale=2)
+        axes.axline((0, 0), slope=1, **GUIDE)
+        axes.set(xlabel="true, standardised", ylabel="predicted, standardised")
+        return f"{len(rows):,} test items. A perfect model puts them all on the dotted line."
     true, predicted = found.y[rows].numpy(), found.predicted[rows].numpy()
     axes.plot(true, predicted, ".", alpha=0.35, markeredgewidth=0)
     axes.plot(*[[true.min(), true.max()]] * 2, **GUIDE)
@@ -170,7 +177,9 @@ def embedding_map(found: Findings, axes: Any) -> str:
         items, colour = items.unique(), "degree"
         groups = _bands(found.degrees(items), 5)
     elif found.target.objective == "regression":
-        groups, colour = _bands(y, 5), f"true {found.target.name}"
+        number, y = max(found.target.columns(y), key=lambda column: int(column[1].isfinite().sum()))
+        items, y = items[y.isfinite()], y[y.isfinite()]
+        groups, colour = _bands(y, 5), f"true {number.name}"
     else:
         shares = torch.tensor(found.target.shares)
         first = y if y.dim() == 1 else torch.where((y == 1).any(1), ((y == 1) * (2 - shares)).argmax(1), -1)

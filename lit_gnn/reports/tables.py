@@ -51,6 +51,9 @@ def mistakes(found: Findings, title: str) -> Table:
             size = (torch.maximum(chances, 1 - chances) * wrong[candidates]).amax(1)
         else:
             size = chances.gather(1, said.unsqueeze(1)).squeeze(1)
+    elif found.target.numbers:  # in deviations, as their units differ
+        gaps = found.target.scale(predicted) - found.target.scale(y)
+        candidates, size = torch.arange(len(y)), gaps.abs().nan_to_num().amax(1)
     else:
         candidates, size = torch.arange(len(y)), (predicted - y).abs()
     size, order = size.topk(min(MISTAKES, len(size)))

@@ -26,6 +26,7 @@ from lit_gnn.objectives import LOWER_IS_BETTER, Objective, objective_for
 from lit_gnn.schema import Batch, Data, Inputs, Needs, ObjectiveName, Request, Sizes, derive_seed
 from lit_gnn.tasks.captured import CapturedSteps
 from lit_gnn.tasks.conventions import Conventional
+from lit_gnn.tasks.losses import BUILT_IN, OwnLoss
 from lit_gnn.tasks.optimizers import make_optimizer
 from lit_gnn.tasks.pretrained import start_from
 from lit_gnn.tasks.schedules import WarmupCosine, run_length
@@ -70,7 +71,8 @@ class Task(Conventional):
         pretrained: str | None = None,
         freeze: bool = False,
         trees: bool | None = None,
-        loss: Literal["mse", "mae"] | None = None,
+        loss: str | None = None,
+        loss_args: dict[str, Any] | None = None,
         optimizer_args: dict[str, Any] | None = None,
         lr_interval: Literal["epoch", "step"] = "epoch",
     ) -> None:
@@ -88,6 +90,8 @@ class Task(Conventional):
             freeze: Leaves the pretrained encoder as it is.
             trees: Blends the head with boosted trees on each item's columns and history. Unless set, for Blend.
             loss: For a number: mse predicts its mean, as is usual; mae its median, and MAE picks the best epoch.
+                For any target: a loss of torch.nn by name, or the path of your own class or function.
+            loss_args: Further arguments of such a loss.
             optimizer_args: Further arguments of the optimizer.
             lr_interval: When the scheduler steps.
         """
@@ -99,6 +103,9 @@ class Task(Conventional):
         encoder = Stack() if encoder is None else encoder
         self.asked = Asked(encoder if isinstance(encoder, Encoder) else External(encoder), None, trees)
         self.asked_objective, self.asked_monitor, self.class_weights = objective, monitor, class_weights
+        self.own_loss = None if loss is None or loss in BUILT_IN else OwnLoss(loss, loss_args or {})
+        if self.own_loss is not None and class_weights:
+            raise UserError("--model.class_weights weighs the usual loss only. Weigh the classes in your own.")
         self.optimizer_args, self.lr_interval = optimizer_args or {}, lr_interval
         self.lr, self.weight_decay, self.optimizer, self.make_scheduler = (
             lr,
@@ -125,7 +132,7 @@ class Task(Conventional):
         raise NotImplementedError
 
     def make_objective(self, sizes: Sizes) -> Objective:
-        return objective_for(sizes.target, self.class_weights, self.asked_loss)
+        return objective_for(sizes.target, self.class_weights, None if self.own_loss else self.asked_loss)
 
     @property
     def data(self) -> Data:
@@ -191,6 +198,8 @@ class Task(Conventional):
 
     def _build_network(self, sizes: Sizes, trees: Trees | None) -> None:
         self.objective = self.make_objective(sizes)
+        if self.own_loss is not None and sizes.target.objective == "regression":
+            self.objective.leave_to_loss()
         if self.monitor not in (known := ["loss", *self.objective.metrics]):
             raise UserError(
                 f"--model.monitor: there is no metric '{self.monitor}' here. {suggest(self.monitor, known)}"
@@ -293,14 +302,18 @@ class Task(Conventional):
             return False
         return self.needs.repeatable and inputs.repeated
 
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        """[items]"""
+        return self.objective.loss(out, y) if self.own_loss is None else self.own_loss(self.objective.target, out, y)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """By name: one loss for each item, or one for the whole step that every rank computes."""
         assert batch.y is not None
         if self.head.expert_names:
             experts = self.head.experts(self.encode(batch.inputs), batch)
-            return {"loss": torch.stack([self.objective.loss(out, batch.y) for out in experts.unbind(1)]).mean(0)}
+            return {"loss": torch.stack([self.loss(out, batch.y) for out in experts.unbind(1)]).mean(0)}
         out, further = self.head.with_losses(self.encode(batch.inputs), batch)
-        return {"loss": self.objective.loss(out.float(), batch.y)} | further
+        return {"loss": self.loss(out.float(), batch.y)} | further
 
     def on_train_start(self) -> None:
         # A captured step takes its gradients before fp16's loss scale could protect them.
@@ -434,7 +447,7 @@ class Task(Conventional):
         return self.objective.centred(mix(out, fit_shares(out, y, self._centred_loss)), y)
 
     def _centred_loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return self.objective.loss(self.objective.centred(out, y), y)
+        return self.loss(self.objective.centred(out, y), y)
 
     def calibrate(self) -> None:
         """Fits what is chosen after training, on the validation outputs in hand."""
@@ -452,7 +465,7 @@ class Task(Conventional):
 
     def _watch(self, out: Tensor, y: Tensor) -> None:
         """Each epoch needs the loss and the monitored metrics only."""
-        values = {"loss": float(self.objective.loss(out, y).mean())}
+        values = {"loss": float(self.loss(out, y).mean())}
         wanted = [self.monitor, *self.watched_metrics()]
         values |= self.objective.score(out, y, [name for name in self.objective.metrics if name in wanted])
         if self.monitor not in values:

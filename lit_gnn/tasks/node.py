@@ -71,7 +71,7 @@ class NodeTask(Task):
     def _consistent_losses(self, batch: Batch, y: Tensor) -> dict[str, Tensor]:
         everyone = Batch.of(batch.inputs, torch.arange(batch.inputs.x.shape[0], device=y.device))
         views = torch.stack([self(everyone).float() for _ in range(self.views)])
-        loss = self.objective.loss(views[:, batch.query].flatten(0, 1), y.repeat(self.views))
+        loss = self.loss(views[:, batch.query].flatten(0, 1), y.repeat(self.views))
         # As [views, classes, nodes]: a softmax over a short last dimension does not vectorise.
         logits = views.mT
         if not isinstance(self.objective, Multiclass):

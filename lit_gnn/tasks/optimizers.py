@@ -28,9 +28,11 @@ def make_optimizer(name: str, parameters: Iterable[Tensor], fused: bool, **optio
     """`name` is adam, adamw or sgd, another class of torch.optim, or a class path."""
     try:
         if name.lower() == "sgd":
-            return torch.optim.SGD(parameters, **{"momentum": 0.9, "fused": fused} | options)
+            options = {"momentum": 0.9, "fused": fused} | options
+            return torch.optim.SGD(parameters, **options)
         if name.lower() in ("adam", "adamw"):
-            return Adam(parameters, **{"decoupled_weight_decay": name.lower() == "adamw", "fused": fused} | options)
+            options = {"decoupled_weight_decay": name.lower() == "adamw", "fused": fused} | options
+            return Adam(parameters, **options)
         if not options["weight_decay"]:  # not every optimizer has any, and some have a default of their own
             takes_decay = "weight_decay" in inspect.signature(_optimizer_class(name)).parameters
             options = {key: value for key, value in options.items() if takes_decay or key != "weight_decay"}

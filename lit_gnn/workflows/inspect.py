@@ -28,6 +28,11 @@ def label_lines(problem: Problem) -> list[str]:
     prepared, target = problem.prepared, problem.prepared.target
     labels = {stage: prepared.y[prepared.parts.items(stage)] for stage in problem.counts()}
     lines = [f"Not in any supervised part: {len(prepared.y) - sum(problem.counts().values()):,} {problem.level}."]
+    if target.numbers:
+        rows = [
+            [one.name, *(float(y[:, n].nanmean()) for y in labels.values())] for n, one in enumerate(target.numbers)
+        ]
+        return lines + terminal.table([["mean of", *labels], *rows])
     if target.objective == "regression":
         measures = {"least": torch.min, "median": torch.median, "mean": torch.mean, "most": torch.max}
         rows = [[name, *(float(measure(y)) for y in labels.values())] for name, measure in measures.items()]  # type: ignore[operator]
@@ -50,6 +55,7 @@ def homophily_lines(problem: Problem) -> list[str]:
     if prepared.target.objective in ("binary", "multiclass"):
         same, chance = (ends[0] == ends[1]).double().mean(), sum(share**2 for share in prepared.target.shares)
         return [f"Homophily: {same:.4f} of edges between training nodes join one class; chance gives {chance:.4f}."]
+    ends = prepared.target.scale(ends) if prepared.target.numbers else ends
     values = prepared.target.scale(ends) if ends.dim() == 2 else (ends - ends.nanmean((0, 1))).nan_to_num().flatten(1)
     return [
         f"Homophily: labels at the ends of edges between training nodes correlate by {values.corrcoef()[0, 1]:.4f}."

@@ -52,7 +52,7 @@ def read_labels(
     """The objective (inferred if None), the class names and the labels.
 
     Labels are int64 [n] for classes, with BLANK, and UNKNOWN for one outside the given `classes`;
-    float32 [n, k] for multilabel and float64 [n] for regression, with NaN where missing. With `classes`,
+    float32 [n, k] for multilabel and float64 [n] or [n, k] for regression, with NaN where missing. With `classes`,
     the model exists already, so a column that could not train one is no error. `notes` gains what the
     user should know.
     """
@@ -60,6 +60,8 @@ def read_labels(
         raise UserError(f"'{objective}' is not an objective. {suggest(objective, OBJECTIVES)}")
     column, fresh = columns[0], classes is None
     if len(columns) > 1:
+        if objective == "regression" or objective is None and _are_numbers(columns):
+            return "regression", [], torch.stack([_amounts(one, fresh) for one in columns], 1)
         if objective not in (None, "multilabel"):
             raise UserError(f"The {objective} objective takes one target column, not {len(columns)}. Name one.")
         return "multilabel", *_from_flags(columns, classes)
@@ -92,6 +94,14 @@ def read_labels(
             "needs two. Use --model.objective multiclass."
         )
     return objective or ("binary" if len(names) == 2 else "multiclass"), names, y
+
+
+def _are_numbers(columns: list[Column]) -> bool:
+    """Whether several target columns are amounts, and not each a yes or a no."""
+    kinds = [infer_type(column) for column in columns]
+    numbers = [read_numbers(column)[0] for column, kind in zip(columns, kinds, strict=True) if kind == "number"]
+    flags_only = all(np.isin(values[~np.isnan(values)], (0, 1)).all() for values in numbers)
+    return set(kinds) <= {"number", "boolean"} and not flags_only
 
 
 def _unlabelled_marks(column: Column, objective: str | None, classes: list[str] | None) -> np.ndarray:
@@ -261,7 +271,7 @@ def _from_flags(columns: list[Column], classes: list[str] | None) -> tuple[list[
     y = np.full((len(columns[0].values), len(names)), np.nan, np.float32)
     for place, name in enumerate(names):
         if column := find_column(by_name, name):
-            problem = "is not yes or no, as each of several target columns must be. Name one target column."
+            problem = "is not yes or no. Several target columns must all be that, or all be numbers."
             few = probe(column)
             if len(without_gaps(few).drop_null()) and not (looks_boolean(few) or looks_numeric(few)):
                 reject(few, ~matches(as_text(few), "yes|no|true|false|0|1"), problem)

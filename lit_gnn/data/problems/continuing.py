@@ -47,6 +47,9 @@ def with_new_range(target: Target, y: Tensor) -> Target:
     """A taken-over number keeps its scale, and follows these training labels in its range and its total."""
     if target.objective != "regression":
         return target
+    if target.numbers:
+        known = [(one, column[~column.isnan()]) for one, column in target.columns(y)]
+        return replace(target, numbers=[with_new_range(one, labels) if len(labels) else one for one, labels in known])
     scaled = target.scale(y)
     bounds = [min(target.bounds[0], float(scaled.min())), max(target.bounds[1], float(scaled.max()) + 1)]
     if target.knee is None:

@@ -20,7 +20,7 @@ from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.data.problems.views import Masks
 from lit_gnn.errors import UserError
-from lit_gnn.schema import Sizes
+from lit_gnn.schema import Sizes, TreeRows
 from lit_gnn.sparse import Features, Pattern, offsets
 
 
@@ -97,6 +97,9 @@ class GraphProblem(Problem):
         graph_x = self.prepared.graph_x
         columns = torch.zeros(len(examples), 0) if graph_x is None else graph_x[examples.query]
         return torch.cat([columns, self._descriptors[examples.query]], 1)
+
+    def tree_rows(self) -> TreeRows:
+        return replace(super().tree_rows(), redundant=self.prepared.layout.compounds is not None)
 
     def tree_feature_names(self) -> list[tuple[str, str]]:
         data = self.prepared

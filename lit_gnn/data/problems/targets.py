@@ -27,7 +27,8 @@ def blank(target: Target, count: int) -> Tensor:
     if target.objective == "multilabel":
         return torch.full((count, len(target.classes)), torch.nan)
     if target.objective == "regression":
-        return torch.full((count,), torch.nan, dtype=torch.float64)
+        shape = (count, len(target.numbers)) if target.numbers else (count,)
+        return torch.full(shape, torch.nan, dtype=torch.float64)
     return torch.full((count,), -1)
 
 
@@ -76,6 +77,12 @@ def take_labels(
     if not names and items.y is not None:
         columns = _dataset_columns(items, notes)
     rest = replace(items, columns={k: v for k, v in items.columns.items() if all(v is not c for c in columns)})
+    if known is not None and known.numbers:  # a new table may have any of them
+        y, by_name = blank(known, count), {column.name: column for column in columns}
+        for place, one in enumerate(known.numbers):
+            if column := find_column(by_name, one.name):
+                y[:, place] = read_labels([column], "regression", [])[2]
+        return known, y, rest
     if known is not None:
         y = read_labels(columns, known.objective, known.classes)[2] if columns else blank(known, count)
         return known, y, rest
@@ -83,12 +90,13 @@ def take_labels(
         hint = f" The columns are: {', '.join(list(offered)[:12])}." if offered else ""
         raise UserError(f"Name the column to predict with --data.target.{hint}")
     objective, classes, y = read_labels(columns, objective, notes=notes)
-    return Target(objective, ", ".join(column.name for column in columns), classes), y, rest
+    numbers = [Target(objective, column.name) for column in columns if objective == "regression" and y.dim() == 2]
+    return Target(objective, ", ".join(column.name for column in columns), classes, numbers=numbers), y, rest
 
 
 def strata(y: Tensor) -> Tensor:
     """What a random split keeps in proportion: the class, or an item's rarest label. -1 is unlabelled."""
-    if y.dim() == 2:
+    if y.dim() == 2 and y.dtype != torch.float64:  # several numbers are in double precision
         rarest = ((y == 1) / (y == 1).sum(0).clamp(min=1)).max(1)
         return torch.where(labelled(y), (rarest.indices + 1) * (rarest.values > 0), -1)
     return labelled(y).long() - 1 if y.is_floating_point() else y.clamp(min=-1)
@@ -96,6 +104,10 @@ def strata(y: Tensor) -> Tensor:
 
 def summarise(target: Target, y: Tensor) -> Target:
     """The target with the statistics of these training labels."""
+    if target.numbers:
+        if lacking := [one.name for one, column in target.columns(y) if column.isnan().all()]:
+            raise UserError(f"The training part has no label of '{lacking[0]}'. Drop that target, or change the split.")
+        return replace(target, numbers=[summarise(one, column[~column.isnan()]) for one, column in target.columns(y)])
     if target.objective == "multilabel":
         return replace(target, shares=y.nanmean(0).nan_to_num().tolist())
     if target.objective != "regression":
@@ -118,7 +130,7 @@ def summarise(target: Target, y: Tensor) -> Target:
 def as_inputs(target: Target, y: Tensor, seen: Tensor) -> Tensor:
     """[items, width] labels centred on the training mean; zeros where not `seen`."""
     if target.objective == "regression":
-        centred = target.scale(y).unsqueeze(1)
+        centred = target.scale(y).view(len(y), len(target.numbers) or 1)
     else:
         flags = y if y.dim() == 2 else F.one_hot(y.clamp(min=0), len(target.classes))
         shares = torch.tensor(target.shares, device=y.device)

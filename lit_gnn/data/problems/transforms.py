@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from lit_gnn.attributes import Attributes
 from lit_gnn.block import Block
 from lit_gnn.data.problems.views import Masks, Named
-from lit_gnn.data.sources.pyg import as_features, attributes_of
+from lit_gnn.data.sources.pyg import attributes_of, float_rows
 from lit_gnn.errors import UserError
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse, join
 
@@ -69,9 +69,9 @@ def _transform(
     given = block.attributes.nodes.get("x", dense)[nodes]
     new_x = values.get("x", torch.zeros(len(nodes), 0))
     if not (new_x.shape == given.shape and new_x.equal(given)):
-        x = _spread(as_features(new_x), nodes, count).to(device)
+        x = _spread(float_rows(new_x), nodes, count).to(device)
     added = {
-        name: as_features(value).to(device)
+        name: float_rows(value).to(device)
         for name, value in found.nodes.items()
         if name not in block.attributes.nodes and value.is_floating_point()
     }
@@ -153,7 +153,7 @@ def _block_of(index: Tensor, values: dict[str, Tensor], attributes: Attributes, 
             )
     weight, edge_attr, channel = (by_edge.get(name) for name in ("edge_weight", "edge_attr", "edge_type"))
     block = Block(Sparse(pattern, None if weight is None else weight.flatten().float()[order]))
-    block.edge_attr = None if edge_attr is None else as_features(edge_attr)[order]
+    block.edge_attr = None if edge_attr is None else float_rows(edge_attr)[order]
     if before.channel is not None and channel is not None:
         block.channel, block.channels = channel[order], before.channels
         attributes.edges.pop("edge_type")

@@ -47,7 +47,8 @@ class Chemistry:
 
 def parse(smiles: Iterable[str | None]) -> Chemistry:
     canonical: list[str | None] = []
-    scaffolds, atom_counts, ends, atoms, bonds, descriptors = [], [], [], [], [], []
+    atoms: list[tuple[Any, ...]] = []
+    scaffolds, atom_counts, ends, bonds, descriptors = [], [], [], [], []
     with rdBase.BlockLogs():
         for text in smiles:
             molecule = Chem.MolFromSmiles(text or "") or Chem.Mol()

@@ -50,10 +50,10 @@ class FromPyG(Source):
         graph.later_transforms = later
         if isinstance(self.dataset, Planetoid):  # its labels outside the masks are real ones
             graph.types[0].items.y_rows = None
-        if hasattr(self.dataset, "get_idx_split"):
-            given_splits.obey_idx_split(graph, self.dataset.get_idx_split())
-        if hasattr(self.dataset, "get_edge_split"):
-            given_splits.obey_edge_split(graph, self.dataset.get_edge_split())
+        if get_idx_split := getattr(self.dataset, "get_idx_split", None):
+            given_splits.obey_idx_split(graph, get_idx_split())
+        if get_edge_split := getattr(self.dataset, "get_edge_split", None):
+            given_splits.obey_edge_split(graph, get_edge_split())
         for step in own_transforms.steps_of(getattr(self.dataset, "pre_transform", None)):
             if not self.transform_first and not isinstance(step, own_transforms.HARMLESS):
                 graph.pre_transform = getattr(step, "__name__", type(step).__name__)

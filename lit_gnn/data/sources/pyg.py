@@ -59,8 +59,10 @@ def attributes_of(values: Mapping[str, Any], nodes: int, edges: int, graphs: int
 
 
 def as_features(values: Tensor | None) -> Tensor | None:
-    if values is None:
-        return None
+    return None if values is None else float_rows(values)
+
+
+def float_rows(values: Tensor) -> Tensor:
     values = values.detach().to_dense().float()
     if not values.sum().isfinite():
         raise UserError("The features hold NaN or infinite values. Fill them, or pass tables, which may have gaps.")
