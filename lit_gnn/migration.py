@@ -71,6 +71,7 @@ def _data(old: dict[str, Any]) -> dict[str, Any]:
     learnt.pop("trees", None)
     shape = {"directed": directed, "weighted": weighted, "types": types, "relations": [[0, len(types) - 1]]}
     return old | {
+        "exposures": [seen | {"ends": [None, None]} for seen in old["exposures"]],
         "fingerprint": None,
         "shape": shape,
         "preprocessor": preprocessor,

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from kit import NODES, TASKS, cli, fit, predict, weights, write_tables
+from kit import NODES, TASKS, cli, fails, fit, predict, weights, write_tables
 
 BARELY = "--model.pretrained first --model.lr 1e-9 --model.weight_decay 0 --trainer.max_epochs 1 --report false"
 
@@ -41,6 +41,29 @@ def test_next_weeks_data_starts_from_the_whole_model_and_tests_on_nothing_learnt
     names = [name for name in ("id", "graph", "source", "target") if name in first]
     both = first.query("split == 'train'").merge(second, on=names)
     assert len(both) >= before["train"] and not both.split_y.isin(["val", "test"]).any()
+
+
+@pytest.mark.parametrize("task", ["node", "edge"])
+def test_under_a_time_split_later_data_may_repeat_nodes_and_pairs_but_earlier_data_is_refused(task):
+    nodes, edges = write_tables()
+    nodes["day"] = nodes.index * 1000 // len(nodes)
+    edges = pd.concat([edges, edges.assign(day=(edges.day + 100) % 1000)])
+
+    def export(day):
+        known = nodes[nodes.day < day] if task == "node" else nodes.drop(columns="day")
+        known.to_csv("n.csv", index=False)
+        edges[edges.source.isin(known.id) & edges.target.isin(known.id) & (edges.day < day)].to_csv(
+            "e.csv", index=False
+        )
+
+    flags = f"{TASKS[task]} --data.source.time day"
+    export(900)
+    fit(flags, "first", epochs=1)
+    export(700)
+    assert "holds out" in fails(f"fit {flags} {BARELY}")
+    export(950)
+    assert "The whole model starts from" in start(flags)
+    assert_same_head()
 
 
 @pytest.mark.parametrize("change", ["a class is missing", "the rarer class changes", "the numbers grow"])

@@ -89,7 +89,8 @@ def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:
 def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     model, saver = run.model, run.saver
     model.load_state_dict(saver.best_weights)
-    run.trainer.profiler = PassThroughProfiler()  # it has given its report, and would repeat it after each loop
+    # A profiler has given its report, and would repeat it after each further loop.
+    run.trainer.profiler = PassThroughProfiler()  # type: ignore[attr-defined]
     loggers, run.trainer.loggers = run.trainer.loggers, []  # this is no further point of the curve
     run.score("val")
     run.trainer.loggers = loggers

@@ -8,7 +8,6 @@ import re
 import secrets
 import warnings
 from collections.abc import Callable, Iterator
-from functools import reduce
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -102,7 +101,10 @@ def _with_nulls_nested(args: list[str]) -> list[str]:
             continue
         top, *inner = option.split(".")
         if option.startswith(("--model.", "--data.", "--trainer.logger.")):
-            words.append(f"{top}={json.dumps(reduce(lambda value, name: {name: value}, reversed(inner), None))}")
+            nested: Any = None
+            for name in reversed(inner):
+                nested = {name: nested}
+            words.append(f"{top}={json.dumps(nested)}")
         else:
             words.append(f"{option}=null")
     return words

@@ -22,6 +22,24 @@ def _item_keys(data: Prepared, level: str, items: Tensor) -> Tensor:
     return _undirected_keys(data, items) if level == "edges" else data.keys[items]
 
 
+def _item_times(data: Prepared, level: str, code: int) -> Tensor | None:
+    """Of one part's items, under a time split."""
+    times = data.layout.edges.time if data.time is None and level == "edges" else data.time
+    if data.parts.kind != "time" or times is None:
+        return None
+    found = times[(data.parts.part == code) & (data.parts.scored | (level == "edges"))]
+    return found if len(found) else None
+
+
+def _is_all_earlier(seen: dict[str, Any], data: Prepared, level: str) -> bool:
+    """Whether those weights were trained before this validation part begins, and chosen before this test part does."""
+    for end, code in zip(seen["ends"], (VAL, TEST), strict=True):
+        times = _item_times(data, level, code)
+        if end is None or times is None or end >= times.min():
+            return False
+    return True
+
+
 def exposure(data: Prepared, level: str, nodes: Tensor | None, label: str | None) -> dict[str, Any]:
     """`nodes` are those that training saw; `label` names what supervised it, or is None for the edges alone."""
     part, scored = data.parts.part, data.parts.scored
@@ -30,6 +48,8 @@ def exposure(data: Prepared, level: str, nodes: Tensor | None, label: str | None
         name: _item_keys(data, level, (part == code) & (scored | (level == "edges")))
         for name, code in (("train", TRAIN), ("val", VAL))
     }
+    times = (_item_times(data, level, code) for code in (TRAIN, VAL))
+    seen["ends"] = [None if one is None else float(one.max()) for one in times]
     if level != "edges":  # it saw every edge between these nodes
         seen["nodes"] = data.layout.node_keys if nodes is None else data.layout.node_keys[nodes]
     return seen
@@ -41,6 +61,8 @@ def check(exposures: list[dict], data: Prepared, level: str, label: str | None, 
     held_out = {code: _item_keys(data, level, (part == code) & scored) for code in (VAL, TEST)}
     own = _item_keys(data, level, part == TRAIN)
     for seen in exposures:
+        if _is_all_earlier(seen, data, level):  # nodes and pairs recur, but what they do later is new
+            continue
         if edges is not None:
             hidden = _undirected_keys(data, ~edges)
             if seen["level"] == "edges":
