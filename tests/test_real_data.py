@@ -19,7 +19,8 @@ from lit_gnn.commands import shipped_configs
 BENCHMARKS = [
     name
     for name in shipped_configs()
-    if name.split("/")[0] in ("node", "link", "graph") and not name.endswith(("tables", "sampled"))
+    if name.split("/")[0] in ("node", "link", "graph")
+    and not name.endswith(("tables", "sampled", "database", "molecules", "triples"))
 ]
 
 
@@ -61,7 +62,7 @@ def test_planetoid_equals_pygs(kind, real):
 
 
 def test_tu_features_and_fixed_folds(real):
-    assert prepared("--config graph/proteins_diffpool --data.source.name MUTAG").model.sizes.edge_features == 4
+    assert prepared("--config graph/proteins_diffpool --data.source.name MUTAG").model.network.sizes.edge_features == 4
     assert fit("--config graph/proteins_diffpool --data.source.name MUTAG --model.encoder.layer GINE")["epochs"] == 3
     file = real / "folds/ENZYMES_splits.json"
     data = prepared(f"--config graph/enzymes_best --data.split.file {file} --data.split.fold 3").problem
