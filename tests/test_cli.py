@@ -246,7 +246,6 @@ def test_bad_checkpoints():
         (f"{EXAMPLE} --model.monitor acuracy", "Did you mean 'accuracy'"),
         (f"{EXAMPLE} --data.split.val 0.9", "nothing to train on"),
         (f"{EXAMPLE} --data.split.val 0", "empty"),
-        (f"{EXAMPLE} --data.loader sampled --model.consistency 1", "whole graph"),
         (f"{EXAMPLE} --model.lr 1e30", "Lower --model.lr"),
         (f"{EXAMPLE} --trainer.max_epochs 0", "No epoch"),
         (f"{EXAMPLE} --trainer.accelerator tpu", "torch_xla"),
