@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -143,10 +144,11 @@ def _parse(file: File, layout: Layout, missing: list[str]) -> tuple[list[pa.Chun
     numbers: Any = range(skip + 1, skip + 1 + len(columns[0]) + len(dropped))
     if dropped:
         numbers = np.delete(np.arange(numbers.start, numbers.stop), np.array(dropped) - numbers.start)
-    if any(map(_has_line_break, columns)):
+    untidy = [place for place, values in enumerate(columns) if not _is_plain(values)]
+    if any(_has_line_break(columns[place]) for place in untidy):
         _check_quotes(file, layout)
-    for place, values in enumerate(columns):
-        columns[place] = unguard(trimmed(values))
+    for place in untidy:
+        columns[place] = unguard(trimmed(columns[place]))
 
     keep = np.ones(len(numbers), bool)
     if all(values.null_count for values in columns):
@@ -200,7 +202,7 @@ def _cells(
                 invalid_row_handler=misfit,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=missing, strings_can_be_null=True
+                column_types=dict.fromkeys(names, pa.string()), null_values=["", *missing], strings_can_be_null=True
             ),
         )
     except pa.ArrowInvalid as error:
@@ -210,9 +212,17 @@ def _cells(
     return table.columns, dropped
 
 
+def _bytes(values: pa.ChunkedArray) -> Iterator[np.ndarray]:
+    return (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in values.chunks)
+
+
+def _is_plain(values: pa.ChunkedArray) -> bool:
+    """Whether the text is ASCII with no spaces or quotes, and so needs no cleaning. Other bytes are negative."""
+    return all(raw.min(initial=127) > ord("'") for raw in _bytes(values))
+
+
 def _has_line_break(values: pa.ChunkedArray) -> bool:
-    contents = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in values.chunks)
-    return any((raw == ord("\n")).any() or (raw == ord("\r")).any() for raw in contents)
+    return any((raw == ord("\n")).any() or (raw == ord("\r")).any() for raw in _bytes(values))
 
 
 def _check_quotes(file: File, layout: Layout) -> None:

@@ -1,7 +1,7 @@
 """Which two columns of an edge table are its ends: those whose names say so, or whose values are one set of ids."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
 
@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import as_text, is_list, is_text, matches, name_words
+from lit_gnn.data.tables.cells import as_text, is_list, is_text, matches, name_words, subset
 from lit_gnn.data.tables.dates import looks_dated
-from lit_gnn.data.tables.ids import distinct_ids, lookup
+from lit_gnn.data.tables.ids import distinct_ids, lookup, narrowed
 from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.errors import UserError
 
@@ -32,6 +32,7 @@ _NUMBERINGS = [("0", "1"), ("1", "2"), ("a", "b"), ("u", "v"), ("i", "j"), ("x",
 _NEVER_ENDS = "type|relation|rel|predicate|weight|rating|score|amount|count|year|date|time|timestamp|ts|lat|lon|lng"
 _SAME_KIND = "friend|neighbou?r|follower|followee|follows|parent|manager|contact|other|partner|peer|related|similar"
 _FRACTION = r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?"
+_SAMPLED = 100_000  # rows of text ids that are compared
 _WEIGHED = 8  # columns that are compared by their values
 
 
@@ -51,7 +52,7 @@ def find_ends(table: Table, node_ids: list[pa.ChunkedArray], bipartite: bool | N
     leading = table.leading(2)
     spare = [_Ids(column) for column in table.columns.values() if column.name != INDEX or column is leading[0]]
     pair = _paired_by_role(spare, node_ids) or _paired_by_values(table, spare, node_ids, bipartite)
-    ends = [ids.column for ids in pair]
+    ends = [ids.keys for ids in pair]
     if len(spare) > 2:
         run = f"edges run from column '{ends[0].name}' to '{ends[1].name}'"
         table.notes.append(f"{table.name}: {run}; --data.source.ends names others.")
@@ -69,12 +70,27 @@ class _Ids:
         return name_words(self.column.name)
 
     @cached_property
+    def keys(self) -> Column:
+        return narrowed(self.column)
+
+    @cached_property
+    def compared(self) -> Column:
+        """Every row of integers, and a sample of text, which is slow to compare."""
+        count = len(self.keys.values)
+        if count <= _SAMPLED or not is_text(self.keys.values):
+            return self.keys
+        return subset(self.keys, np.sort(np.random.default_rng(0).choice(count, _SAMPLED, replace=False)))
+
+    @cached_property
     def distinct(self) -> pa.ChunkedArray:
-        return distinct_ids(self.column)
+        return distinct_ids(self.compared)
 
     @cached_property
     def first(self) -> Column:
-        return Column(self.column.name, self.column.values[:200], self.column.locate)
+        return replace(self.column, values=self.column.values[:200])
+
+    def are_numbers(self) -> bool:
+        return bool(matches(as_text(self.first).drop_null(), r"\d+").all())
 
     def is_measure(self) -> bool:
         """Dates, fractions, booleans and lists."""
@@ -91,7 +107,7 @@ class _Ids:
         return not is_flag
 
     def is_unique(self) -> bool:
-        return len(self.distinct) == len(self.column.values) > 10
+        return len(self.distinct) == len(self.compared.values) > 10
 
     def counts_rows(self) -> bool:
         text = as_text(self.first)
@@ -177,6 +193,9 @@ def _one_set(likely: list[_Ids], node_ids: list[pa.ChunkedArray]) -> tuple[_Ids,
         shared = first.shared_with(second.distinct)
         return shared, shared / (len(first.distinct) + len(second.distinct) - shared)
 
+    shared, share = overlap(*likely[:2])
+    if shared > 1000 and share > 0.5:  # no need to go through the other columns of a large table
+        return likely[0], likely[1]
     pairs = list(combinations(likely, 2))
     overlaps = [overlap(*pair) for pair in pairs]
     scores = [shared * share for shared, share in overlaps]
@@ -203,7 +222,8 @@ def _two_kinds(first: _Ids, second: _Ids, node_ids: list[pa.ChunkedArray], title
         return None
     shared = first.shared_with(second.distinct)
     # Names that recur in both columns are one set. Whole numbers recur by chance.
-    if is_text(first.distinct) and is_text(second.distinct) and 5 * shared >= len(second.distinct):
+    enough = min(len(first.distinct) / 5, len(second.distinct) / 5, 200)
+    if shared >= enough and not (first.are_numbers() and second.are_numbers()):
         return None
     keyed = "id" in first.words and "id" in second.words
     if first.is_among(node_ids) and second.is_among(node_ids) and not (shared and keyed):
@@ -213,7 +233,7 @@ def _two_kinds(first: _Ids, second: _Ids, node_ids: list[pa.ChunkedArray], title
 
 def _counted_apart(first: _Ids, second: _Ids) -> bool:
     """Users 1 to 943 and films 1 to 1,682: each column has every number, and one stops well short of the other."""
-    if not all(matches(as_text(ids.first), r"\d+").all() for ids in (first, second)):
+    if not (first.are_numbers() and second.are_numbers()):
         return False
     fewer, more = sorted((first.distinct, second.distinct), key=len)
     if is_text(fewer) or is_text(more) or len(fewer) < 20 or len(first.column.values) < 3 * len(more):

@@ -29,16 +29,28 @@ def id_keys(column: Column) -> pa.ChunkedArray:
     values = column.values
     if pa.types.is_integer(values.type) and values.type != pa.uint64() and not values.null_count:
         return values.cast(pa.int64())
-    if is_text(values) and not values.null_count and (keys := _narrow(values)).type == pa.int64():
+    if is_text(values) and (keys := narrowed(column).values).type == pa.int64():
         return keys
     return _narrow(id_text(column))
 
 
 def distinct_ids(column: Column) -> pa.ChunkedArray:
     """Each id once, in the form of `id_keys`. Blanks are passed over."""
-    values = pa.chunked_array([column.values.unique()])
+    values = column.values
+    if values.type == pa.int64() and not values.null_count and (size := _table_size([values])):
+        seen = np.zeros(size, bool)
+        for chunk in values.chunks:
+            seen[chunk.to_numpy()] = True
+        return pa.chunked_array([np.flatnonzero(seen)])
+    values = pa.chunked_array([values.unique()])
     present = as_text(replace(column, values=values)).is_valid()
     return pa.chunked_array([id_keys(replace(column, values=values.filter(present))).unique()])
+
+
+def narrowed(column: Column) -> Column:
+    """The column with integers in place of their text, where that loses nothing. They are far quicker to compare."""
+    is_whole_text = is_text(column.values) and not column.values.null_count
+    return replace(column, values=_narrow(column.values)) if is_whole_text else column
 
 
 def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:
