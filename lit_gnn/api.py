@@ -3,13 +3,15 @@
 import json
 import os
 import threading
-from collections.abc import Iterable, Sequence
-from copy import copy
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 import pandas as pd
+from torch import nn
 from torch_geometric.data import Data, Dataset
 
 from lit_gnn.checkpoints import checkpoint_file
@@ -17,7 +19,9 @@ from lit_gnn.data import FromPyG, Source, Tables
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.inference.live import LiveGraph
 from lit_gnn.inference.questions import Question
+from lit_gnn.nn.encoders import Encoder, External
 from lit_gnn.trust import needed
+from lit_gnn.wording import python_errors
 from lit_gnn.workflows import fit as fitting
 from lit_gnn.workflows.isolation import isolated
 from lit_gnn.workflows.program import Program, as_flags, quieten
@@ -25,10 +29,11 @@ from lit_gnn.workflows.run import Run
 
 Table: TypeAlias = pd.DataFrame | str | Path
 Ids: TypeAlias = Table | Iterable[str | int]
+Transform: TypeAlias = Callable[[Data], Data] | Sequence[Callable[[Data], Data]]
 _PROCESS_STATE = threading.Lock()  # parsing a config and running a Trainer change it for a while
 
 
-class GraphInputs(TypedDict, total=False):
+class TableInputs(TypedDict, total=False):
     """Tables, or as `data` a PyG Data object, a list of them or a dataset."""
 
     nodes: Table
@@ -38,16 +43,23 @@ class GraphInputs(TypedDict, total=False):
     data: Data | Dataset | Sequence[Data]
 
 
+class GraphInputs(TableInputs, total=False):
+    """Or as `path`, a table of molecules or a database."""
+
+    path: Table
+
+
 def _source_flags(inputs: GraphInputs) -> list[str]:
     for name in inputs.keys() - GraphInputs.__annotations__.keys():
         raise UserError(f"There is no argument '{name}'. {suggest(name, GraphInputs.__annotations__)}")
+    if len(inputs) > 1 and (alone := inputs.keys() & {"data", "path"}):
+        raise UserError(f"Give either tables or `{min(alone)}`, not both.")
     if "data" in inputs:
-        if len(inputs) > 1:
-            raise UserError("Give either tables or `data`, not both.")
         return ["--data.source=lit_gnn.data.FromPyG"]
     # A DataFrame cannot stand in a config: `_attach` hands it to the source.
     paths = {f"data.source.{k}": str(v) if isinstance(v, str | os.PathLike) else None for k, v in inputs.items()}
-    return ["--data.source=lit_gnn.data.Tables", *as_flags(paths)] if inputs else []
+    kind = ["--data.source=lit_gnn.data.Tables"] if inputs and "path" not in inputs else []
+    return [*kind, *as_flags(paths)]
 
 
 def _source_with(source: Source, inputs: GraphInputs) -> Source:
@@ -55,7 +67,9 @@ def _source_with(source: Source, inputs: GraphInputs) -> Source:
     _source_flags(inputs)
     if "data" in inputs:
         return FromPyG(inputs["data"])
-    changed = copy(source) if isinstance(source, Tables) or not inputs else Tables()
+    if "path" in inputs and not hasattr(source, "path"):
+        raise UserError("`path` is for molecules and databases, and this model was trained on neither.")
+    changed = copy(source) if isinstance(source, Tables) or not inputs or "path" in inputs else Tables()
     vars(changed).pop("graph", None)
     vars(changed).update({k: Path(v).expanduser().absolute() if isinstance(v, str) else v for k, v in inputs.items()})
     return changed
@@ -66,9 +80,32 @@ def _attach(run: Run, inputs: GraphInputs) -> Run:
         raise UserError("Several devices start several processes, so use the command line for them.")
     if isinstance(run.problem.source, FromPyG) and "data" in inputs:
         run.problem.source.dataset = inputs["data"]
-    elif isinstance(run.problem.source, Tables):
+    elif isinstance(run.problem.source, Tables) or "path" in inputs:
         vars(run.problem.source).update(inputs)
     return run
+
+
+@dataclass
+class _Objects:
+    """What Python may give and a config cannot hold. The config names a stand-in for each."""
+
+    encoder: nn.Module | None = None
+    transform: Transform | None = None
+
+    def flags(self) -> list[str]:
+        stand_ins = {"model.encoder": "lit_gnn.nn.GivenEncoder", "data.transform": "lit_gnn.data.GivenTransform"}
+        given = zip(stand_ins.items(), (self.encoder, self.transform), strict=True)
+        return as_flags({option: name for (option, name), value in given if value is not None})
+
+    def put_into(self, run: Run) -> Run:
+        if (encoder := self.encoder) is not None:
+            if not isinstance(encoder, nn.Module):
+                raise UserError(f"`encoder` must be a torch.nn.Module object, not {encoder!r}.")
+            run.model.asked.encoder = encoder if isinstance(encoder, Encoder) else External(encoder)
+        if self.transform is not None:
+            steps = tuple(self.transform) if isinstance(self.transform, Sequence) else (self.transform,)
+            run.problem.features = replace(run.problem.features, transform=steps)
+        return run
 
 
 class Model:
@@ -77,11 +114,17 @@ class Model:
     Each method also takes a graph for that call alone, as `fit` does.
     """
 
-    def __init__(self, checkpoint: Path, trust: Sequence[str] = (), inputs: GraphInputs | None = None) -> None:
+    def __init__(
+        self,
+        checkpoint: Path,
+        trust: Sequence[str] = (),
+        inputs: GraphInputs | None = None,
+        objects: _Objects | None = None,
+    ) -> None:
         self.checkpoint, self.folder = checkpoint, checkpoint.parent
         with _PROCESS_STATE, isolated():
             program = Program("test", [f"--ckpt_path={checkpoint}", *(f"--trust={module}" for module in trust)])
-            self._run = Run(program)
+            self._run = (objects or _Objects()).put_into(Run(program))
             assert program.checkpoint is not None
             self._run.model.restore(program.checkpoint)
         self._device, self._lock = self._run.trainer.strategy.root_device, threading.Lock()
@@ -100,7 +143,7 @@ class Model:
         return LiveGraph(self._run.model, self._run.data, _source_with(self._source, inputs), self._device, keeps=False)
 
     def _frame(self, question: Question, inputs: GraphInputs) -> pd.DataFrame:
-        with self._lock, self._run.trainer.precision_plugin.forward_context():
+        with python_errors(), self._lock, self._run.trainer.precision_plugin.forward_context():
             return self._graph_for(inputs).table(question).to_pandas()
 
     def predict(
@@ -125,7 +168,7 @@ class Model:
 
     def test(self, **inputs: Unpack[GraphInputs]) -> dict[str, float]:
         """Scores the test part, and any labelled items that training never met."""
-        with self._lock, _PROCESS_STATE, isolated():
+        with python_errors(), self._lock, _PROCESS_STATE, isolated():
             quieten()
             run = copy(self._run)
             run.data = self._graph_for(inputs).predictor.data
@@ -135,6 +178,7 @@ class Model:
                 run.model.to(self._device).eval()
 
 
+@python_errors()
 @isolated()
 def fit(
     config: str | Path,
@@ -142,21 +186,36 @@ def fit(
     target: str | list[str] | None = None,
     run_dir: str | Path | None = None,
     options: dict[str, Any] | None = None,
+    encoder: nn.Module | None = None,
+    transform: Transform | None = None,
     **inputs: Unpack[GraphInputs],
 ) -> Model:
-    """Runs `lit-gnn fit`. `options` are its flags by name, as in {"trainer.max_epochs": 20}."""
+    """Runs `lit-gnn fit`. `options` are its flags by name, as in {"trainer.max_epochs": 20}.
+
+    `encoder` is trained in place, and the model that is returned holds a copy of it.
+    """
+    objects, for_model = _Objects(encoder, transform), _Objects(deepcopy(encoder), transform)
     named = {"data.target": target, "run_dir": run_dir and str(run_dir)}
     flags = as_flags({name: value for name, value in named.items() if value is not None} | (options or {}))
-    program = Program("fit", [f"--config={config}", *_source_flags(inputs), *flags])
-    run = _attach(fitting.start(program), inputs)
+    program = Program("fit", [f"--config={config}", *_source_flags(inputs), *flags, *objects.flags()])
+    run = objects.put_into(_attach(fitting.start(program), inputs))
     fitting.fit(run, program.config.ckpt_path)
     assert run.folder is not None
-    return Model(run.folder / "best.ckpt", needed(run.settings), inputs)
+    return Model(run.folder / "best.ckpt", needed(run.settings), inputs, for_model)
 
 
-def load(path: str | Path, trust: Sequence[str] = (), **inputs: Unpack[GraphInputs]) -> Model:
+@python_errors()
+def load(
+    path: str | Path,
+    trust: Sequence[str] = (),
+    *,
+    encoder: nn.Module | None = None,
+    transform: Transform | None = None,
+    **inputs: Unpack[TableInputs],
+) -> Model:
     """Opens a checkpoint or a run's folder. `trust` lists your own modules that it may import.
 
-    Tables, or `data`, stand in place of those that it was trained on.
+    Tables, or `data`, stand in place of those that it was trained on. A run that got its `encoder` or `transform` as
+    an object needs one like it again.
     """
-    return Model(Path(checkpoint_file(path)), trust, inputs)
+    return Model(Path(checkpoint_file(path)), trust, GraphInputs(**inputs), _Objects(encoder, transform))

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 import torch
 from kit import LINKS, cli, prepared, write_tables
-from test_own_models import one_graph
+from test_own_models import QUICK, one_graph
 from torch_geometric.data import InMemoryDataset
 from torch_geometric.transforms import RandomLinkSplit
 
+import lit_gnn
 from lit_gnn.data import EdgeData, FromPyG, GraphData, LinkData, NodeData, Split
 from lit_gnn.errors import UserError
 
@@ -132,3 +133,38 @@ def test_a_column_vector_is_read_as_a_vector():
     first, second = (NodeData(FromPyG(data)).problem for data in (flat, tall))
     assert first.prepared.y.equal(second.prepared.y) and first.prepared.parts.part.equal(second.prepared.parts.part)
     assert first.view("test").block.edges.values.equal(second.view("test").block.edges.values)
+
+
+@pytest.mark.parametrize("own_negatives", [False, True])
+def test_get_edge_split_is_scored_as_ogb_scores_it(own_negatives):
+    data, parts = one_graph(), {}
+    for name in ("valid", "test"):  # with repeats, and a pair that training has too
+        edges = torch.cat([torch.randint(60, (30, 2)).repeat(2, 1), data.edge_index[:, -1:].t()])
+        parts[name] = {"edge": edges, "edge_neg": torch.randint(60, (200, 2))}
+        if own_negatives:
+            others = torch.randint(60, (61, 7))
+            parts[name] = {"source_node": edges[:, 0], "target_node": edges[:, 1], "target_node_neg": others}
+    model = lit_gnn.fit("link/cora_gcn", data=Benchmark([data], get_edge_split=parts), options=QUICK)
+    table = model.predict(part="test")
+    positive, negative = table.score.to_numpy()[:61], table.score.to_numpy()[61:]
+    assert table[["source", "target"]][:61].astype(int).to_numpy().tolist() == edges.tolist()
+    if own_negatives:
+        negative, positive = negative.reshape(61, 7), positive[:, None]
+        ranks = 1 + ((negative > positive).sum(1) + (negative >= positive).sum(1)) / 2
+        assert model.results["test"]["mrr"] == pytest.approx((1 / ranks).mean())
+    else:
+        assert len(negative) == 200
+        assert model.results["test"]["hits@50"] == pytest.approx((positive > np.sort(negative)[-50]).mean())
+    view = LinkData(FromPyG(Benchmark([data], get_edge_split=parts))).problem.view("test")
+    assert pairs_of(view.block.edge_index) == pairs_of(data.edge_index)
+
+
+def test_errors_in_python_name_arguments_and_not_flags():
+    nodes, edges = write_tables()
+    for arguments, wording in [
+        ({}, "Name the column to predict with target="),
+        ({"target": "kind", "options": {"data.split.val": 2}}, r'options\["data.split.val"\] must be'),
+    ]:
+        with pytest.raises(UserError, match=wording) as caught:
+            lit_gnn.fit("node/tables", nodes=nodes, edges=edges, **arguments)
+        assert "--" not in str(caught.value)

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kit import cli, fails, fit, predict, prepared
+from kit import cli, fails, predict, prepared
 from rdkit import Chem
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+
+import lit_gnn
 
 ESOL = "--config graph/molecules --data.source.path esol.csv --data.target logs"
 
@@ -60,8 +62,11 @@ def test_a_molecules_rows_share_a_part(esol):
     assert "in two parts" in fails(f"fit {ESOL}")
 
 
-def test_several_assays_with_gaps(real):
-    pd.read_csv(real / "molecules/tox21.csv.gz")[:400].to_csv("tox.csv", index=False)
-    results = fit("--config graph/molecules --data.source.path tox.csv --data.target [SR-MMP,SR-ARE,NR-AhR]", epochs=2)
-    assert results["test"]["auroc"] > 0.6
-    assert {"p_SR-MMP", "p_SR-ARE", "p_NR-AhR"} < set(predict().columns)
+def test_several_assays_with_gaps_from_python(real):
+    table, assays = pd.read_csv(real / "molecules/tox21.csv.gz")[:400], ["SR-MMP", "SR-ARE", "NR-AhR"]
+    model = lit_gnn.fit(
+        "graph/molecules", path=table, target=assays, options={"trainer.max_epochs": 2, "report": False}
+    )
+    assert model.results["test"]["auroc"] > 0.6
+    found = model.predict(path=pd.DataFrame({"smiles": ["CCO", "no"]}))
+    assert found[[f"p_{name}" for name in assays]].notna().sum(axis=1).tolist() == [3, 0]

@@ -8,6 +8,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
+import lit_gnn
 from lit_gnn.attributes import Attributes
 from lit_gnn.block import Block
 from lit_gnn.data import FromPyG, NodeData
@@ -149,3 +150,17 @@ def test_an_encoders_own_loss_is_trained_with_any_optimizer_and_a_schedule_by_st
     fit(f"{NODES} {flags}", epochs=1)
     (spare,) = (value for name, value in weights("run/last.ckpt").items() if name.endswith("spare"))
     assert float(spare) == pytest.approx((1 - 0.2) * (1 - 0.1) * (1 - 0.05))
+
+
+@pytest.mark.parametrize("make", [own_models.Embeds, lambda: pyg.GIN(1, 8, 2)])
+def test_a_module_instance_gets_integers_if_it_embeds_them(make):
+    graphs = [one_graph(6) for _ in range(30)]
+    for number, data in enumerate(graphs):
+        data.x, data.y = torch.full((6, 1), number % 5), torch.tensor([int(number % 5 > 2)])
+    options = QUICK | {"trainer.max_epochs": 25, "model.lr": 0.02, "model.monitor": "loss"}
+    model = lit_gnn.fit("graph/tables", data=graphs, encoder=make(), options=options)
+    found = model.predict()
+    assert (found.prediction.astype(int) == [int(data.y) for data in graphs]).all()
+    assert lit_gnn.load(model.folder, encoder=make()).predict(data=graphs).equals(found)
+    with pytest.raises(UserError, match="encoder="):
+        lit_gnn.load(model.folder).predict(data=graphs)

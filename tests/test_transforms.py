@@ -4,11 +4,12 @@ import own_models
 import pytest
 import torch
 from kit import LINKS, fails, fit, predict, write_tables
-from test_own_models import one_graph
+from test_own_models import QUICK, one_graph
 from torch_geometric import transforms as T
 from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.utils import to_dense_adj
 
+import lit_gnn
 from lit_gnn.data import FromPyG, GraphData, LinkData, NodeData, Split
 from lit_gnn.errors import UserError
 from lit_gnn.tasks import LinkTask
@@ -93,3 +94,12 @@ def test_transforms_from_the_command_line_are_kept_with_the_run():
     assert "--trust own_models" in fails("predict --ckpt_path run --top_k 2 --output out.csv")
     assert len(predict(flags="--top_k 2 --trust own_models")) == 300
     assert "adds or removes nodes" in fails(f"fit {LINKS} --data.transform torch_geometric.transforms.VirtualNode")
+
+
+def test_a_transform_from_python_is_asked_for_again():
+    data = one_graph()
+    model = lit_gnn.fit("link/cora_gcn", data=data, transform=[add_adjacency], options=QUICK)
+    again = lit_gnn.load(model.folder, data=data, transform=add_adjacency)
+    assert again.test() == pytest.approx(model.results["test"])
+    with pytest.raises(UserError, match="transform=..."):
+        lit_gnn.load(model.folder, data=data).test()

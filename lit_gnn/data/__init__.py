@@ -1,5 +1,6 @@
 from lit_gnn.data.modules import BaseData, EdgeData, GraphData, LinkData, NodeData
 from lit_gnn.data.problems.splits import Split
+from lit_gnn.data.problems.transforms import GivenTransform
 from lit_gnn.data.sources import TU, Database, Example, FromPyG, IsomorphicPairs, Molecules, Planetoid, Source, Tables
 
 __all__ = [
@@ -8,6 +9,7 @@ __all__ = [
     "EdgeData",
     "Example",
     "FromPyG",
+    "GivenTransform",
     "GraphData",
     "IsomorphicPairs",
     "LinkData",

@@ -1,6 +1,6 @@
 from lit_gnn.nn.blend import Blend
 from lit_gnn.nn.diffpool import DiffPool
-from lit_gnn.nn.encoders import DeepResidual, Encoder, Propagation, Stack
+from lit_gnn.nn.encoders import DeepResidual, Encoder, GivenEncoder, Propagation, Stack
 from lit_gnn.nn.heads import MLP, Conv, Head, Linear, NodeHead
 from lit_gnn.nn.layers import BlockLayer
 from lit_gnn.nn.pair_heads import Bilinear, Concat, Dot, PairHead, Product, Structural
@@ -17,6 +17,7 @@ __all__ = [
     "DiffPool",
     "Dot",
     "Encoder",
+    "GivenEncoder",
     "GraphHead",
     "Head",
     "Linear",

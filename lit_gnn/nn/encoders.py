@@ -312,3 +312,16 @@ class External(Encoder):
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.own(inputs.x, inputs)
+
+
+class GivenEncoder(Encoder):
+    """Stands in a config for an encoder that Python gave as an object, which a config cannot hold."""
+
+    def build(self, sizes: Sizes, outputs: int | None) -> int:
+        raise UserError(
+            "This run's encoder came from Python as an object, and only its weights were kept. Make one like it, and "
+            "open the run with lit_gnn.load(path, encoder=...)."
+        )
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        raise NotImplementedError

@@ -101,7 +101,8 @@ def for_links(graph: Graph) -> Graph:
         y = graph.pairs.y
         if y.dim() > 1 or (y < 0).any() or (y != y.long()).any():
             raise UserError("For links, edge_label must be 0 for no edge, and above 0 for one. Or use edge/tables.")
-        return _with_pairs(graph, y > 0)
+        first, second = graph.pairs.index  # a self-loop would always be a training message
+        return _with_pairs(graph, (y > 0) & (first != second))
     column = find_column(graph.edges.columns, LABEL)
     if column is None or (is_edge := _flags(column)) is None:
         return graph

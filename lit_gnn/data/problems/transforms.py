@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
 
 from lit_gnn.attributes import Attributes
 from lit_gnn.block import Block
@@ -22,6 +23,13 @@ Transform = Callable[[Data], Data]
 
 
 KEPT_RESULTS = 2
+
+
+class GivenTransform(BaseTransform):
+    """Stands in a config for a transform that Python gave as an object, which a config cannot hold."""
+
+    def forward(self, data: Data) -> Data:
+        raise UserError("This run's transform came from Python. Open the run with lit_gnn.load(path, transform=...).")
 
 
 class Transformer:
@@ -112,6 +120,8 @@ def _run(steps: Sequence[Transform], data: Data) -> Data:
         name = getattr(step, "__name__", type(step).__name__)
         try:
             data = step(data)
+        except UserError:
+            raise
         except Exception as error:  # a stranger's code may raise anything
             cause = " ".join(str(error).split())[:300]
             raise UserError(f"The transform {name} failed on a graph of {count:,} nodes: {cause or error!r}") from error
