@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from kit import GRAPHS, prepared, write_tables
 
-from lit_gnn.nn import dense, products
+from lit_gnn.nn import Pool, dense, products
 
 
 @pytest.mark.parametrize("rows", [1024, 1100])
@@ -45,4 +46,17 @@ def test_fused_relu_and_dropout_equal_the_two_apart(training):
         torch.manual_seed(0)
         out = function()
         found.append([out, *torch.autograd.grad(out, x, grad)])
+    torch.testing.assert_close(*found)
+
+
+def test_gins_last_map_after_pooling_gives_the_same_outputs_and_gradients(monkeypatch):
+    write_tables()
+    flags = f"{GRAPHS} --model.encoder.layer GIN --model.encoder.jump false --model.encoder.residual false"
+    found = []
+    for moved in (True, False):
+        run = prepared(f"{flags} --model.head.reductions [sum,mean]")
+        assert run.model.encoder.layers[-1].leaves_last_map == moved
+        out = run.model.eval()(next(iter(run.data.batcher.scoring("test"))))
+        found.append([out, *torch.autograd.grad(out.square().sum(), list(run.model.parameters()))])
+        monkeypatch.setattr(Pool, "take_last_map", lambda head, encoder: None)
     torch.testing.assert_close(*found)

@@ -81,12 +81,16 @@ class SAGEConv(BlockLayer, pyg.SAGEConv):
 class GINConv(BlockLayer, pyg.GINConv):
     """`nn` is a Sequential that starts with a linear layer, which may then run before the sum."""
 
+    leaves_last_map = False  # to a head, which applies it after pooling
+
     @classmethod
     def covers(cls, options: dict[str, Any]) -> bool:
         return options.keys() <= {"eps", "train_eps"}
 
     def forward(self, x: Features, block: Block) -> Tensor:
         first, *rest = self.nn
+        if self.leaves_last_map:
+            rest.pop()
         if isinstance(x, Tensor) and _aggregates_first(block, x, first.out_features):
             out = first(self._sum(x, block))
         else:

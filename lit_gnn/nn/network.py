@@ -10,6 +10,7 @@ from lit_gnn.nn.blend import mix
 from lit_gnn.nn.dense import store_by_feature
 from lit_gnn.nn.encoders import Encoder, External
 from lit_gnn.nn.heads import Head
+from lit_gnn.nn.pooling import Pool
 from lit_gnn.nn.trees import Trees
 from lit_gnn.schema import Batch, Sizes
 
@@ -24,6 +25,8 @@ class Network(nn.Module):
         self.encoder, self.head, self.sizes, self.trees = encoder, head, sizes, trees
         width = encoder.build(sizes, outputs if head.extends_encoder else None)
         head.build(width, outputs, replace(sizes, hops=encoder.needs.hops))
+        if isinstance(head, Pool):
+            head.take_last_map(encoder)
         if sizes.sparse and not isinstance(encoder, External):
             store_by_feature(self, sizes.features)
         self.expert_names = head.expert_names or (["encoder"] if trees else [])

@@ -3,11 +3,14 @@
 from typing import Literal
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from lit_gnn.errors import UserError
 from lit_gnn.nn.dense import Dropout, mlp
+from lit_gnn.nn.encoders import Encoder, Stack
 from lit_gnn.nn.heads import Head
+from lit_gnn.nn.layers import GINConv
 from lit_gnn.schema import Batch, Sizes
 from lit_gnn.sparse import Pattern, Sparse
 
@@ -68,9 +71,24 @@ class Pool(GraphHead):
         # Sums over large graphs would swamp the other inputs.
         self.sum_scale = max(sizes.mean_nodes, 1.0) ** -0.5
         self.build_output(width * len(self.reductions), outputs, sizes)
+        self._last_map: tuple[nn.Linear, ...] = ()  # in a tuple, as its weights stay the encoder's
+
+    def take_last_map(self, encoder: Encoder) -> None:
+        """GIN ends in a linear map. After a sum or a mean it gives the same result, on one row for each graph."""
+        if type(self) not in (Pool, Sum, Mean) or "max" in self.reductions or type(encoder) is not Stack:
+            return
+        if encoder.layers and type(layer := encoder.layers[-1]) is GINConv and not (encoder.residual or encoder.jump):
+            layer.leaves_last_map, self._last_map = True, (layer.nn[-1],)
+
+    def _reduce(self, z: Tensor, graphs: Sparse, reduction: str) -> Tensor:
+        pooled = pool(z, graphs, reduction)
+        for last in self._last_map:
+            nodes = graphs.pattern.counts.clamp(max=None if reduction == "sum" else 1, min=0).unsqueeze(1)
+            pooled = F.linear(pooled, last.weight) + nodes * last.bias
+        return pooled
 
     def _pool(self, z: Tensor, graphs: Sparse) -> Tensor:
-        pooled = [pool(z, graphs, r) * (self.sum_scale if r == "sum" else 1) for r in self.reductions]
+        pooled = [self._reduce(z, graphs, r) * (self.sum_scale if r == "sum" else 1) for r in self.reductions]
         return torch.cat(pooled, 1)
 
     def embed(self, z: Tensor, batch: Batch) -> Tensor:

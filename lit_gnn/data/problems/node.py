@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.graph import STAGES, Graph
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
@@ -140,7 +141,7 @@ class NodeProblem(Problem):
             return derived
         labels = torch.cat([targets.as_inputs(data.target, data.y, view.label_mask), view.label_mask.unsqueeze(1)], 1)
         known = labels.new_zeros(data.layout.num_nodes, labels.size(1)).index_copy_(0, data.query, labels)
-        near = (block.by_channel.edges @ known.to(self.device)).view(len(known), block.channels, -1)
+        near = (block.by_channel.edges @ gpu.send(known, self.device)).view(len(known), block.channels, -1)
         far = block.edges @ (near.sum(1) * block.inverse_degree)
         return derived | {NEIGHBOURS_LABELS: describe_labels(torch.cat([near, far.unsqueeze(1)], 1))}
 
