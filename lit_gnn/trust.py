@@ -41,9 +41,10 @@ ALLOWED = {
 NAMES_CODE = r".*class_path|model\.encoder\.layer|model\.loss|model\.optimizer|data\.transform"
 # Options whose text is opened, and so must not be an address.
 NAMES_INPUT = r"data\.source\..*|data\.labels|data\.split\.file"
-# Options that need the user's say whenever they are set.
+# Options that need the user's say whenever they are set. data.text_model need not be one: a checkpoint's text model
+# is never downloaded, and none of its code is run.
 NEVER_SET = (
-    r"data\.text_model|trainer\.default_root_dir|trainer\.model_registry|trainer\.logger\.dir"
+    r"trainer\.default_root_dir|trainer\.model_registry|trainer\.logger\.dir"
     r"|trainer\.logger\.dict_kwargs\.(?!(group|job_type|notes|tags)$).*"
 )
 

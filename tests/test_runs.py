@@ -94,6 +94,10 @@ def test_best_and_results_change_together_and_the_printed_command_goes_on(monkey
     assert model.results["epochs"] == 9 and model.test() == model.results["test"]
     stopped(f"fit {EXAMPLE} {SIGNAL_IN_EPOCH_2} --run_dir unfinished", capsys)
     assert "has not finished" in fails("predict --ckpt_path unfinished")
+    cli("test --ckpt_path unfinished/last.ckpt")
+    assert "no temperature, threshold or blend" in capsys.readouterr().err
+    cli("fit --ckpt_path unfinished --trust own_classes --trainer.max_epochs 3 --report false")
+    assert lit_gnn.load("unfinished").results["epochs"] == 3
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
@@ -122,7 +126,7 @@ def test_evaluate_takes_no_foreign_run_and_deletes_nothing(monkeypatch, capsys):
         cli(f"{command} 2")
     assert summary()["test"]["auroc"]["values"][0] == fit(QUICK, epochs=None)["test"]["auroc"]
     assert Path("study/seed1/notes.txt").read_text() == "mine"
-    assert "not this study's" in fails(f"{command} 3")
+    assert "not this study's: --seed_everything is 0 there" in fails(f"{command} 3")
 
 
 def test_predict_never_replaces_what_the_run_was_trained_on():

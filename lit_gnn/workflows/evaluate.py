@@ -129,8 +129,10 @@ def _check_own(series: Series, name: str, config: Namespace) -> None:
         check_free(folder)
         return
     file = folder / "config.yaml"
-    if not file.is_file() or not series.is_same(file, read_yaml(str(file)), config):
-        raise UserError(f"{folder} holds a run that is not this study's. Move it, or choose another --run_dir.")
+    if difference := series.difference(file, read_yaml(str(file)) if file.is_file() else None, config):
+        raise UserError(
+            f"{folder} holds a run that is not this study's: {difference}. Move it, or choose another --run_dir."
+        )
 
 
 def _result(series: Series, name: str, config: Namespace) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import secrets
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -54,6 +55,9 @@ NOISE = [
     "You're resuming from a checkpoint",
     "Be aware that when using `ckpt_path`",
 ]
+UNFINISHED = (
+    "{} holds one epoch's weights as trained, with no temperature, threshold or blend. The finished model is best.ckpt."
+)
 HEADS_BY_TASK = (
     "Nodes: Linear, MLP, Conv, Blend. Links and edges: Dot, Bilinear, Concat, Product, Structural. "
     "Graphs: Sum, Mean, Max, Pool, DiffPool, Compare"
@@ -327,6 +331,8 @@ class Program(LightningCLI):
         config = {key: config[key] for key in RUN_KEYS if key in config}
         if self.command != "fit":  # the devices and loggers of training are not this machine's business
             config["trainer"] = {"precision": config.get("trainer", {}).get("precision")}
+            if "loops" in self.checkpoint:
+                print(UNFINISHED.format(path), file=sys.stderr)
         return self.parse_stored(config, list(filter(None, trusted)), path)
 
     def parse_stored(self, config: dict[str, Any], trusted: list[str], path: str) -> Namespace:

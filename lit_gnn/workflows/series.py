@@ -1,5 +1,6 @@
 """What evaluate and tune share: many runs of one program, in one process, on data that is read once."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,20 +57,20 @@ class Series:
         run.problem.source, run.problem.keeps_source = self._source[1], True
         return run
 
-    def is_same(self, file: Path, stored: Any, config: Namespace) -> bool:
-        """Whether a config that `file` holds gives the runs that `config` does, whatever its logger."""
+    def difference(self, file: Path, stored: Any, config: Namespace) -> str | None:
+        """Words for how a config that `file` holds would give other runs than `config`. Loggers do not count."""
         ours = self.program.plain(config)
-        if not isinstance(stored, dict) or stored.keys() != ours.keys():
-            return False
-        try:
-            if _training_settings(stored, ours) == _training_settings(ours, ours):
-                return True
-            # Parsing gives the options of later versions their usual values.
+        apart = ["trainer.logger", "data.loader"] if config.data.init_args.loader == "auto" else ["trainer.logger"]
+        if not isinstance(stored, dict) or stored.keys() != ours.keys() or not isinstance(stored["trainer"], dict):
+            return f"{file} is no run's config"
+        if _first_difference(stored, ours, apart) is None:
+            return None
+        try:  # parsing gives the options of later versions their usual values
             stored = stored | {"trainer": stored["trainer"] | {"logger": False}}
             parsed = self.program.parse_stored(stored, trust.needed(ours), str(file))
-        except (UserError, KeyError, TypeError):
-            return False
-        return _training_settings(self.program.plain(parsed), ours) == _training_settings(ours, ours)
+        except UserError:
+            return f"{file} names other classes"
+        return _first_difference(self.program.plain(parsed), ours, apart)
 
     def claim(self, run: Run, run_names: list[str], **more: Any) -> None:
         """Begins the study, or checks that the one in its folder has the same settings and inputs."""
@@ -82,8 +83,13 @@ class Series:
             write_config(self._file, {"config": self.program.plain(self.program.config)} | identity)
             return
         stored = read_yaml(str(self._file))
-        if not self.is_same(self._file, stored.pop("config", None), self.program.config) or stored != identity:
-            raise UserError(f"{self.folder} holds a study with other settings or inputs. Choose another --run_dir.")
+        difference = self.difference(self._file, stored.pop("config", None), self.program.config)
+        if changed := [name for name in identity if stored.get(name) != identity[name]]:
+            difference = difference or f"a change in its {changed[0]}"
+        if difference:
+            raise UserError(
+                f"{self.folder} holds a study with other settings or inputs: {difference}. Choose another --run_dir."
+            )
 
     @contextmanager
     def saying_how_to_go_on(self) -> Iterator[None]:
@@ -94,10 +100,13 @@ class Series:
             raise Stopped(f"Stopped. {way_on}", stop.signal_number) from None
 
 
-def _training_settings(settings: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
-    """The settings less the logger, and less the loader where our config leaves it to each run."""
-    data = dict(settings["data"]["init_args"])
-    if ours["data"]["init_args"]["loader"] == "auto":
-        del data["loader"]
-    trainer = settings["trainer"] | {"logger": None}
-    return settings | {"data": settings["data"] | {"init_args": data}, "trainer": trainer}
+def _first_difference(theirs: Any, ours: Any, apart: list[str], option: str = "") -> str | None:
+    if option in apart or theirs == ours:
+        return None
+    if not (isinstance(theirs, dict) and isinstance(ours, dict)):
+        return f"--{option} is {json.dumps(theirs, default=str)[:100]} there"
+    for name in {**ours, **theirs}:
+        inner = option if name in ("init_args", "class_path") else f"{option}.{name}".lstrip(".")
+        if found := _first_difference(theirs.get(name), ours.get(name), apart, inner):
+            return found
+    return None
