@@ -156,10 +156,20 @@ class Model:
         threshold: float | None = None,
         pairs: Table | None = None,
         sources: Ids | None = None,
+        candidates: Ids | None = None,
         **inputs: Unpack[GraphInputs],
     ) -> pd.DataFrame:
         """The table that `lit-gnn predict` writes, with the same options."""
-        question = Question(ids=ids, part=part, at=at, top_k=top_k, threshold=threshold, pairs=pairs, sources=sources)
+        question = Question(
+            ids=ids,
+            part=part,
+            at=at,
+            top_k=top_k,
+            threshold=threshold,
+            pairs=pairs,
+            sources=sources,
+            candidates=candidates,
+        )
         return self._frame(question, inputs)
 
     def embeddings(self, *, ids: Ids | None = None, **inputs: Unpack[GraphInputs]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -318,10 +318,11 @@ class Multilabel(Classification):
 class Link(Binary):
     """Positives come first. Scores are relative to sampled negatives, so they are not calibrated."""
 
-    def __init__(self, target: Target, hits: list[int]) -> None:
+    def __init__(self, target: Target, hits: list[int], of_lists: Sequence[str] = ()) -> None:
+        """`of_lists` are the metrics of whole lists, such as recall@10. The task computes those."""
         super().__init__(target)
-        self.metrics = ["auroc", "average_precision", "accuracy", "mrr", *(f"hits@{k}" for k in hits)]
-        self.monitor = "auroc"
+        self.metrics = ["auroc", "average_precision", "accuracy", "mrr", *(f"hits@{k}" for k in hits), *of_lists]
+        self.of_lists, self.monitor = of_lists, of_lists[0] if target.ranked and of_lists else "auroc"
 
     def calibrate(self, out: Tensor, y: Tensor) -> None:
         pass
@@ -330,6 +331,8 @@ class Link(Binary):
         return {"objective": "link"}
 
     def metric(self, name: str, out: Tensor, y: Tensor) -> float | None:
+        if name in self.of_lists:
+            return None
         if name != "mrr" and not name.startswith("hits@"):
             return super().metric(name, out, y)
         positive, negative = out[y == 1, 0], out[y == 0, 0]

@@ -36,6 +36,7 @@ class Target:
     raw_variance: float = 0.0
     count: int = 0
     own_negatives: int = 0  # links: how many held-out negatives belong to each positive; 0 if all are shared
+    ranked: bool = False  # links: training and the choice of epoch are for each source's ranking of the targets
     numbers: list["Target"] = field(default_factory=list)  # of several numbers, each one's own; `y` is then 2-D
 
     def __post_init__(self) -> None:
@@ -101,6 +102,7 @@ class Request:
     reads_structure: bool = False  # `batch.item_x` must describe each pair's place in the graph
     reads_trees: bool = False  # scoring batches must have `columns`
     recall_depth: int = 0  # links: the largest K of recall@K
+    watches_lists: bool | None = None  # links: the monitor is recall@K or ndcg@K; None leaves it to the target
     pretrained: dict[str, Any] | None = None  # the data's state in the checkpoint that the model starts from
 
 
@@ -145,15 +147,27 @@ class Search:
 
     candidates: slice  # the nodes that may be partners
     group: Tensor | None  # [nodes]; partners come from a node's own group
+    allowed: Tensor | None = None  # [nodes] a mask of those candidates that may be offered; None for all
+    ranks_all: bool = False  # they are few, so the whole head scores each
     known: Sparse | None = None  # [nodes, nodes] pairs to leave out
     top_k: int | None = None
     threshold: float | None = None  # a logit
     once: bool = False  # list (u, v) but not (v, u)
     truth: Sparse | None = None  # [nodes, nodes] held-out edges, to measure recall
     describe: Callable[[Tensor], Tensor] | None = None  # pairs to their `item_x`
-    nearby: Callable[[Tensor, int], Tensor] | None = None  # see PairDescriber.nearby
+    nearby: Callable[[Tensor, int, Tensor | None], Tensor] | None = None  # see PairDescriber.nearby
     sources: Tensor | None = None  # of the whole job, whose size is checked before it starts
     factors: tuple[Tensor, Tensor] | None = None  # the head's, kept between batches
+    index: Any = None  # of those factors, kept likewise
+
+
+@dataclass
+class Slates:
+    """Groups a training batch's pairs by source, so that each edge competes with that source's negatives."""
+
+    slate: Tensor  # [items] below `count`
+    stands_for: Tensor  # [items] how many pairs a drawn negative represents
+    count: int
 
 
 @dataclass(eq=False)
@@ -174,6 +188,7 @@ class Batch:
     of_trees: Tensor | None = None  # their outputs, once the network has computed them
     wanted: Wanted = "outputs"  # by predict
     search: Search | None = None
+    slates: Slates | None = None
     supervised: int = 0  # the items of this step over all ranks
 
     @staticmethod

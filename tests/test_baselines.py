@@ -124,7 +124,11 @@ def test_bias_is_the_exact_ridge_fit(fit, directed):
 
 def test_a_bipartite_graph_has_no_adamic_adar(fit):
     edges = pd.DataFrame(np.random.default_rng(0).integers(40, size=(300, 2)), columns=["source", "target"])
-    assert list(fit("link/tables", "--data.source.bipartite", True, edges=edges)[0]["baselines"]) == ["popularity"]
+    assert list(fit("link/tables", "--data.source.bipartite", True, edges=edges)[0]["baselines"]) == [
+        "popularity",
+        "item_knn",
+        "ease",
+    ]
 
 
 @pytest.mark.parametrize(("regular", "auroc"), [(0, 1), (1, 0.5)])

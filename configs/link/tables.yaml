@@ -1,4 +1,4 @@
-# Missing links in your own tables.
+# Missing links in your own tables. On a bipartite graph, it learns to recommend.
 model:
   class_path: lit_gnn.tasks.LinkTask
   init_args:
@@ -16,6 +16,7 @@ data:
   init_args:
     source:
       class_path: lit_gnn.data.Tables
+    recommend: true
     both_ways: true
     loader: auto
 trainer:

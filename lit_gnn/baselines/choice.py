@@ -21,7 +21,10 @@ DESCRIPTIONS = {
     "label_propagation": "training labels spread along the edges, with no features",
     "bias": "the mean plus a number for each end",
     "adamic_adar": "a weighted count of common neighbours",
-    "popularity": "the product of the two ends' degrees",
+    "popularity": "the partners with the most edges, or with the most of late",
+    "repeats": "the partners that the source has met most, or most lately",
+    "item_knn": "the targets that share most sources with the source's own",
+    "ease": "a linear item-to-item model, in closed form",
     "untrained_encoder": "the same encoder with random weights",
     "weisfeiler_lehman": "whether the two graphs have one colour-refinement hash",
 }
@@ -38,15 +41,7 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
         return best(lambda: [with_cut(problem, scores())])
 
     if isinstance(problem, LinkProblem) and isinstance(model, LinkTask):
-
-        def popularity() -> Contender:
-            contender = cut(lambda: links.popularity(problem))()
-            contender.further = links.popular_recall(model, problem) if model.recall_at else {}
-            return contender
-
-        if layout.sources != layout.targets:  # the two sides share no neighbour
-            return {"popularity": popularity}
-        return {"adamic_adar": cut(lambda: links.adamic_adar(problem)), "popularity": popularity}
+        return links.baselines(model, problem)
 
     found = {"majority": best(lambda: labels.majority(problem))}
     if problem.prepared.target.objective == "regression":

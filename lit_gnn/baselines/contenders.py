@@ -23,7 +23,10 @@ Predictor = Callable[[str, Tensor], Tensor]
 class Contender:
     objective: Objective  # with its own temperature and threshold
     out: Tensor  # for every test item
-    further: dict[str, float] = field(default_factory=dict)  # scores that `out` alone does not give
+    by_source: dict[str, Tensor] = field(default_factory=dict)  # links: each source's recall@K and ndcg@K
+
+    def scores(self, y: Tensor) -> dict[str, float]:
+        return self.objective.score(self.out, y) | {name: float(one.mean()) for name, one in self.by_source.items()}
 
 
 def sample(count: int, most: int) -> Tensor:

@@ -15,7 +15,7 @@ from lit_gnn.data.loading.as_of import usual_as_of_fanout
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches
 from lit_gnn.data.loading.samplers import Exact, Sampled, Sampler, Subgraphs, WholeGraphs, usual_fanout
-from lit_gnn.data.loading.searching import searching
+from lit_gnn.data.loading.searching import searching, slates
 from lit_gnn.data.preprocessor import FeatureOptions
 from lit_gnn.data.problems import state
 from lit_gnn.data.problems.base import Problem
@@ -24,6 +24,7 @@ from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.node import NodeProblem
+from lit_gnn.data.problems.recommend import RecommendProblem
 from lit_gnn.data.problems.splits import Split
 from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError
@@ -250,6 +251,8 @@ class LinkData(BaseData):
         negatives: Any two nodes, or one end of a positive and any other node.
         train_negatives: Drawn afresh each epoch for each training edge. The two classes weigh the same.
         held_out_negatives: Fixed for each validation and test edge.
+        recommend: On a bipartite graph, trains each source's ranking of the targets by a softmax, with negatives
+            of its own, and picks the epoch by recall@K.
     """
 
     problem: LinkProblem
@@ -260,17 +263,32 @@ class LinkData(BaseData):
         negatives: Literal["uniform", "shared"] = "uniform",
         train_negatives: int = 1,
         held_out_negatives: int = 1,
+        recommend: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         if min(train_negatives, held_out_negatives) < 1:
             raise UserError("--data.train_negatives and --data.held_out_negatives must be at least 1.")
-        self.problem = LinkProblem(
+        self.problem = (RecommendProblem if recommend else LinkProblem)(
             *self.common, negatives=negatives, train_negatives=train_negatives, held_out_negatives=held_out_negatives
         )
 
+    def train_dataloader(self) -> Batches:
+        if not self.problem.prepared.target.ranked:
+            return super().train_dataloader()
+        return slates(self.batcher, lambda: self.trainer.current_epoch if self.trainer else 0)
+
+    def val_dataloader(self) -> Batches:
+        pairs, request = super().val_dataloader(), self.problem.request
+        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        watches = self.problem.prepared.target.ranked if request.watches_lists is None else request.watches_lists
+        return self._with_searches(pairs, "val") if fitting and watches else pairs
+
     def scoring_loader(self, stage: str) -> Batches:
-        pairs, batcher = super().scoring_loader(stage), self.batcher
+        return self._with_searches(super().scoring_loader(stage), stage)
+
+    def _with_searches(self, pairs: Batches, stage: str) -> Batches:
+        batcher = self.batcher
         if not self.problem.request.recall_depth:
             return pairs
         searches = searching(self.problem, stage, *self.problem.recall_search(stage), batcher.rank, batcher.ranks)

@@ -178,7 +178,8 @@ class Predictor:
     def _search(self, problem: LinkProblem, question: Question) -> Answer:
         if question.top_k is None and question.threshold is None:
             raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
-        problem.ask(question.top_k, question.threshold, question.sources if question.ids is None else question.ids)
+        sources = question.sources if question.ids is None else question.ids
+        problem.ask(question.top_k, question.threshold, sources, question.candidates)
         batcher = self.data.batcher
 
         def columns(found: Found) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Wanted
 
-TABLES = ("ids", "pairs", "sources")
+TABLES = ("ids", "pairs", "sources", "candidates")
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Question:
     top_k: int | None = None
     threshold: float | None = None
     sources: Any = None
+    candidates: Any = None
 
     def __post_init__(self) -> None:
         if self.part not in (None, "val", "test"):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from lit_gnn.errors import UserError
 from lit_gnn.nn.dense import Dropout, Linear, mlp
 from lit_gnn.nn.heads import Head
+from lit_gnn.nn.ranking import link_loss
 from lit_gnn.schema import Batch, Sizes
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
 
@@ -132,6 +133,7 @@ class Product(PairHead):
 class Structural(PairHead):
     """An MLP on the pair's common neighbours, short paths, degrees, feature similarity and dot product.
 
+    When recommending, it reads item-to-item scores, popularity and recency in place of the paths.
     The dot product has a loss of its own, so that it can retrieve candidates for the MLP to rank.
 
     Args:
@@ -162,7 +164,5 @@ class Structural(PairHead):
         return self._rank(self.retrieve(z, batch), batch)
 
     def with_losses(self, z: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        assert batch.y is not None
         retrieval = self.retrieve(z, batch)
-        loss = F.binary_cross_entropy_with_logits(retrieval.squeeze(1), batch.y.float(), reduction="none")
-        return self._rank(retrieval, batch), {"retrieval_loss": loss}
+        return self._rank(retrieval, batch), {"retrieval_loss": link_loss(retrieval, batch)}

@@ -26,11 +26,19 @@ def _resample(objective: Objective, y: Tensor, share: float, rng: np.random.Gene
     return torch.cat([positives, count + draw(len(y) - count)])
 
 
+def _bootstrap_mean(values: Tensor) -> tuple[float, float]:
+    means = np.random.default_rng(0).choice(values.numpy(), (5 * ROUNDS, len(values))).mean(1)
+    low, high = np.quantile(means, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return float(low), float(high)
+
+
 def bootstrap(own: Contender, y: Tensor, metric: str, rival: Contender | None = None) -> tuple[float, float]:
     """The interval of a score or, with a rival, of its difference from the rival's on the same items.
 
     A large test part is resampled at a smaller size, and the spread is scaled to its own.
     """
+    if metric in own.by_source:
+        return _bootstrap_mean(own.by_source[metric] - (rival.by_source[metric] if rival else 0))
 
     def score(rows: Tensor | slice) -> float:
         values = [one.objective.metric(metric, one.out[rows], y[rows]) for one in (own, rival) if one]
@@ -52,6 +60,9 @@ def clearly_differ(own: Contender, rival: Contender, y: Tensor, metric: str, own
         ours, theirs = (one.objective.decide(one.out) == y for one in (own, rival))
         wins, losses = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
         return bool(2 * bdtr(min(wins, losses), wins + losses, 0.5) < 1 - LEVEL)
+    if metric in own.by_source:
+        low, high = bootstrap(own, y, metric, rival)
+        return len(own.by_source[metric]) >= FEWEST_ITEMS and not low <= 0 <= high
     few_of_a_class = isinstance(own.objective, Binary) and y.bincount(minlength=2).min() < FEWEST_OF_A_CLASS
     if len(y) < FEWEST_ITEMS or few_of_a_class:
         return False

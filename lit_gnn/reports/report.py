@@ -25,7 +25,7 @@ from lit_gnn.reports.plots import plots_for
 from lit_gnn.reports.tables import tables_for
 from lit_gnn.reports.terminal import data_lines
 from lit_gnn.reports.verdict import LINK_SCORES, verdict
-from lit_gnn.tasks import Task
+from lit_gnn.tasks import LinkTask, Task
 
 LIBRARIES = ("lit_gnn", "torch", "torch_geometric", "pytorch_lightning", "sklearn")
 
@@ -55,6 +55,7 @@ def add_report(
     """Adds `baselines`, `interval` and `remarks` to `results`. It runs on one rank, and waits for no other."""
     problem = batcher.problem
     own = Contender(deepcopy(model.objective).cpu(), model.scored["test"].out.cpu())
+    own.by_source = model.by_source["test"] if isinstance(model, LinkTask) else {}
     found, results["baselines"] = Findings(model, batcher, results, history, {MODEL: own}), {}
     failures: list[str] = []
     attempt, leaks, plots, tables = partial(_attempt, failures=failures), [], [], []
@@ -65,7 +66,7 @@ def add_report(
         # NumPy and SciPy each bring a pool of BLAS threads, and the two starve each other.
         with attempt(f"the baseline {name}"), threadpool_limits(1, "blas"):
             one = fit()
-            results["baselines"][name] = one.objective.score(one.out, found.y) | one.further
+            results["baselines"][name] = one.scores(found.y)
             found.contenders[name] = one
     with attempt("the interval"):
         low, high = bootstrap(own, found.y, found.metric)

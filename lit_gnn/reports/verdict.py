@@ -40,9 +40,10 @@ def verdict(found: Findings, every_baseline_ran: bool) -> list[str]:
     if rivals and every_baseline_ran and not doubts:
         best = max(rivals, key=lambda name: sign * rivals[name])
         lines.append(f"The GNN beats every baseline on {metric}. The best of them is {best}, at {rivals[best]:.4f}.")
-    for name, theirs in results["baselines"].get("popularity", {}).items():
-        if name.startswith("recall@") and theirs >= results["test"][name]:
-            lines.append(f"Its {name} does not beat that of offering the most popular nodes, which is {theirs:.4f}.")
+    for other in (name for name in results["test"] if name.startswith("recall@") and name != metric):
+        recalls = {name: scores[other] for name, scores in results["baselines"].items() if other in scores}
+        if recalls and recalls[best := max(recalls, key=recalls.__getitem__)] >= results["test"][other]:
+            lines.append(f"Its {other} does not beat that of {best}, which is {recalls[best]:.4f}.")
     return lines + _cautions(found)
 
 

@@ -467,7 +467,7 @@ class Task(Conventional):
         """Each epoch needs the loss and the monitored metrics only."""
         values = {"loss": float(self.loss(out, y).mean())}
         wanted = [self.monitor, *self.watched_metrics()]
-        values |= self.objective.score(out, y, [name for name in self.objective.metrics if name in wanted])
+        values |= self.score("val", [name for name in self.objective.metrics if name in wanted])
         if self.monitor not in values:
             raise UserError(f"The validation part has too few classes for {self.monitor}. Use --model.monitor loss.")
         self._record({f"val/{name}": value for name, value in values.items()})

@@ -1,5 +1,6 @@
 """Predicts on pairs of nodes: whether they are joined, or the label of the edge that joins them."""
 
+import re
 from dataclasses import replace
 from typing import Any, cast
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from lit_gnn.errors import UserError
 from lit_gnn.nn import Bilinear, Dot, Head, PairHead, Product
+from lit_gnn.nn.ranking import link_loss
 from lit_gnn.objectives import Link, Objective
 from lit_gnn.schema import Batch, Request, Sizes
 from lit_gnn.tasks import search
@@ -41,7 +43,7 @@ class LinkTask(Task):
     Args:
         head: Dot, Bilinear, Concat, Product or Structural. Unless set, Dot; Bilinear if the graph is directed.
         hits_at: Each K of Hits@K.
-        recall_at: Each K of recall@K over all candidates, which the final scoring searches for.
+        recall_at: Each K of recall@K and ndcg@K over all candidates, which the final scoring searches for.
     """
 
     kind = "Link"
@@ -58,40 +60,54 @@ class LinkTask(Task):
         if self.asked_objective not in (None, "binary") or self.class_weights:
             raise UserError("Links are binary, with both classes weighed equally. Drop objective and class_weights.")
         self.asked.head, self.hits_at, self.recall_at = head, list(hits_at), recall_at or []
+        watched = re.fullmatch(r"(?:recall|ndcg)@(\d+)", self.asked_monitor or "")
+        self.watches_lists = None if self.asked_monitor is None else bool(watched)
+        if watched and int(watched[1]) not in self.recall_at:
+            self.recall_at = [*self.recall_at, int(watched[1])]
         if min([*self.hits_at, *self.recall_at], default=1) < 1:
             raise UserError("Each K of --model.hits_at and --model.recall_at must be at least 1.")
-        self._recalls: list[tuple[Tensor, ...]] = []
-        self.recalls: dict[str, dict[str, float]] = {"val": {}, "test": {}}
+        self.list_metrics = [f"{kind}@{k}" for kind in ("recall", "ndcg") for k in self.recall_at]
+        self._listed: list[tuple[Tensor, ...]] = []
+        self.by_source: dict[str, dict[str, Tensor]] = {"val": {}, "test": {}}  # each source's `list_metrics`
 
     def default_head(self, sizes: Sizes) -> Head:
         return Bilinear() if sizes.ordered else Dot()
 
     def make_objective(self, sizes: Sizes) -> Objective:
-        return Link(sizes.target, self.hits_at)
+        return Link(sizes.target, self.hits_at, self.list_metrics)
 
     @property
     def head(self) -> PairHead:
         return cast(PairHead, self.network.head)
 
     def make_request(self) -> Request:
-        return replace(super().make_request(), recall_depth=max(self.recall_at, default=0))
+        depth = max(self.recall_at, default=0)
+        return replace(super().make_request(), recall_depth=depth, watches_lists=self.watches_lists)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        if batch.slates is None or self.own_loss is not None:
+            return super().losses(batch)
+        out, further = self.head.with_losses(self.encode(batch.inputs), batch)
+        return {"loss": link_loss(out, batch)} | further
 
     def validation_step(self, batch: Batch, index: int) -> None:
         if batch.search is None:
             return super().validation_step(batch, index)
         found = search.top_k(self.head, self.embed(batch.inputs), batch)
-        self._recalls.append((search.recall(found, batch.query, batch.search, self.recall_at)[: batch.size],))
+        scores = search.list_scores(found, batch.query, batch.search, self.list_metrics)
+        self._listed.append((scores[: batch.size], batch.items[: batch.size]))
 
     test_step = validation_step
 
     def _end_stage(self, stage: str) -> None:
-        if self._recalls:
-            means, self._recalls = self.gather(self._recalls)[0].mean(0).tolist(), []
-            self.recalls[stage] = {f"recall@{k}": mean for k, mean in zip(self.recall_at, means, strict=True)}
+        if self._listed:
+            (scores, sources), self._listed = self.gather(self._listed), []
+            self.by_source[stage] = dict(zip(self.list_metrics, scores[sources.argsort()].cpu().t(), strict=True))
         super()._end_stage(stage)
 
     def score(self, stage: str, names: list[str] | None = None) -> dict[str, float]:
-        return super().score(stage, names) | self.recalls[stage]
+        listed = {name: float(values.mean()) for name, values in self.by_source[stage].items()}
+        return super().score(stage, names) | {name: listed[name] for name in listed if names is None or name in names}
 
     def predict_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
         if batch.search is None:

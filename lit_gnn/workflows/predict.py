@@ -27,6 +27,7 @@ ASKING = {
     "threshold": (float, "Links: every pair whose score is above this."),
     "pairs": (str, "Links and edges: a table of source,target to score, in its order."),
     "sources": (str, "Links: a table of id; --top_k and --threshold list these nodes' pairs only."),
+    "candidates": (str, "Links: a table of id; the only partners that --top_k and --threshold may offer."),
 }
 OUTPUTS = {
     "output": (str, "A CSV, TSV or Parquet file. Unless set, predictions.csv beside the checkpoint."),

@@ -1,15 +1,43 @@
-"""Batches that ask for each source's best partners among all candidates."""
+"""Batches about each source's best partners: to learn to rank them, and to search for them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import cast
 
+import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
+from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.problems.link import LinkProblem
-from lit_gnn.schema import Batch, Search
+from lit_gnn.data.problems.recommend import RecommendProblem
+from lit_gnn.schema import Batch, Search, Slates, derive_seed
 
 SOURCES_AT_ONCE = 512
+
+
+def slates(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
+    """Training batches for a ranking: each holds some sources, with a slate of partners for each."""
+    problem, alone = cast(RecommendProblem, batcher.problem), replace(batcher, rank=0, ranks=1)
+
+    def batches() -> Iterator[Batch]:
+        rng = np.random.default_rng(derive_seed(problem.seed, epoch()))
+        generator = batcher.sampler.generator(problem.device, problem.seed, batcher.rank, epoch())
+        for view, examples, slated in problem.training_slates(batcher.batch_size, rng):
+            # A slate stays on one rank. A rank with none gets the first, at no weight.
+            rows = (slated.slate % batcher.ranks == batcher.rank % slated.count).nonzero().squeeze(1)
+            mine = examples[rows]
+            assert mine.weight is not None
+            mine.weight = mine.weight * (batcher.rank < slated.count)
+            batch = alone.batch(view, mine, generator)
+            filler = (0, batch.query.size(1) - len(rows))  # where the sampler has added one
+            padded = [F.pad(values[rows], filler).to(problem.device) for values in (slated.slate, slated.stands_for)]
+            batch.slates, batch.supervised = Slates(padded[0], padded[1], slated.count), slated.count
+            yield batch
+
+    views, steps, _ = problem.step_plan(batcher.batch_size)
+    return Batches(batches, views * steps)
 
 
 def searching(problem: LinkProblem, stage: str, sources: Tensor, search: Search, rank: int, ranks: int) -> Batches:

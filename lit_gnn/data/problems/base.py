@@ -131,6 +131,9 @@ class Problem(ABC):
         """What this kind of problem learns besides the encoders, as plain data."""
         return {}
 
+    def feature_options(self, target: Target) -> FeatureOptions:
+        return self.features
+
     def label_name(self, target: Target) -> str | None:
         """What supervises training; None for the edges alone."""
         return target.name if self.has_labels else None

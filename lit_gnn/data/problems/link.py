@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,7 @@ from lit_gnn.sparse import Sparse
 
 TIME_SLICES = 5
 RECALL_SOURCES = 2000
+FEW_CANDIDATES = 500
 
 
 @dataclass(eq=False)
@@ -40,6 +41,7 @@ class LinkProblem(PairProblem):
     split_kinds = ("random", "public", "progressive", "inductive", "time")
     usual_shares = (0.05, 0.1)
     has_labels = False
+    counts_repeats: ClassVar[bool] = False  # a pair that has been an edge may be one again
 
     negatives: str = "uniform"
     train_negatives: int = 1
@@ -86,7 +88,7 @@ class LinkProblem(PairProblem):
         return Parts(split_kind, part, torch.zeros_like(real).masked_scatter_(real, some.scored))
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:
-        if subject.time is not None:
+        if subject.time is not None and not self.counts_repeats:
             parts.scored = parts.scored & splits.first_in_time(layout.codes(), subject.time)
 
     def keeps_to_the_past(self, split_kind: str) -> bool:
@@ -265,16 +267,13 @@ class LinkProblem(PairProblem):
         sources = truth.pattern.counts[layout.sources].nonzero().squeeze(1).cpu() + layout.sources.start
         sources = sources[order_of(layout.node_keys[sources])[:RECALL_SOURCES]]
         earlier = (parts.part != UNUSED) & (parts.part < STAGES[stage])
-        known = self._matrix(earlier | splits.edges_seen(parts, stage))
+        known = None if self.counts_repeats else self._matrix(earlier | splits.edges_seen(parts, stage))
         search = self.new_search(known=known, truth=truth, top_k=self.request.recall_depth)
         if (nodes := self.nodes_seen(layout, layout.edges.index, parts, stage)) is not None:
-            group = (
-                torch.zeros(layout.num_nodes, dtype=torch.int64) if layout.graph_index is None else layout.graph_index
-            )
-            search.group = group.masked_fill(~nodes, -1).to(self.device)
+            search.allowed = nodes.to(self.device)
         return sources, search
 
-    def ask(self, top_k: int | None, threshold: float | None, sources: Any) -> None:
+    def ask(self, top_k: int | None, threshold: float | None, sources: Any, candidates: Any = None) -> None:
         """Sets predict to rank each node's unseen neighbours, or to list every pair above a threshold."""
         layout = self.prepared.layout
         if top_k is not None and top_k < 1:
@@ -287,15 +286,23 @@ class LinkProblem(PairProblem):
             nodes = listed[np.sort(np.unique(listed.numpy(), return_index=True)[1])]
         logit = None if threshold is None else math.log(threshold / (1 - threshold))
         once = top_k is None and sources is None and not layout.ordered
-        self._asked = nodes, self.new_search(top_k=top_k, threshold=logit, once=once)
+        search = self.new_search(top_k=top_k, threshold=logit, once=once and candidates is None)
+        if candidates is not None:
+            listed = self.find_nodes(candidates, ["target"])[0]
+            if not len(listed):
+                raise UserError("--candidates lists no node, so there is nothing to offer.")
+            search.allowed = torch.zeros(layout.num_nodes, dtype=torch.bool).index_fill_(0, listed, True)
+            search.ranks_all = len(listed) <= FEW_CANDIDATES
+        self._asked = nodes, search
 
     def asked_search(self) -> tuple[Tensor, Search]:
         """The sources and the search that `ask` has set."""
         if self._asked is None:
             raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
         sources, search = self._asked
-        known = self._matrix(slice(None)) if search.top_k else None
-        return sources, self.new_search(top_k=search.top_k, threshold=search.threshold, once=search.once, known=known)
+        known = self._matrix(slice(None)) if search.top_k and not self.counts_repeats else None
+        allowed = None if search.allowed is None else search.allowed.to(self.device)
+        return sources, replace(search, group=self.new_search().group, allowed=allowed, known=known)
 
     def asked_jobs(self) -> list[Job]:
         assert self.asked_pairs is not None

@@ -188,12 +188,12 @@ class PairDescriber:
         cosines = torch.stack([cosine(0, 0), cosine(1, 1), cosine(2, 2), forth, back], 1)
         return 4 * torch.cat([cosines, cosines[:, :1].abs().sqrt()], 1)
 
-    def nearby(self, sources: Tensor, count: int) -> Tensor:
+    def nearby(self, sources: Tensor, count: int, allowed: Tensor | None = None) -> Tensor:
         """[2, n] places in `sources` and nodes: for each, the `count` that the heaviest short paths reach."""
         index = sources.cpu().numpy()
         # Sorting needs several times the memory of the walks themselves.
         pieces = np.split(np.arange(len(index)), cuts_within_budget(4 * self._nearby_counts[index]))
-        found = [self._nearby(index[places], count) for places in pieces]
+        found = [self._nearby(index[places], count, allowed) for places in pieces]
         rows = np.concatenate([places[row] for places, (row, _) in zip(pieces, found, strict=True)])
         return torch.from_numpy(np.stack([rows, np.concatenate([col for _, col in found])])).to(sources.device)
 
@@ -202,11 +202,12 @@ class PairDescriber:
         onward = self._walks_onward(self.narrow, self.degree) if self.bipartite else np.diff(self.narrow.indptr)
         return self._walks_onward(self.links, onward)
 
-    def _nearby(self, index: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _nearby(self, index: np.ndarray, count: int, allowed: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
         walks = self.normalised[index] @ self.narrow
         walks = walks @ self.normalised if self.bipartite else walks
         walks = (walks - walks.multiply(self.links[index])).tocoo()
         order = np.lexsort((-walks.data, walks.row))
+        order = order if allowed is None else order[allowed.cpu().numpy()[walks.col[order]]]
         row, col = walks.row[order], walks.col[order]
         best = np.arange(len(row)) - row.searchsorted(row) < count
         return row[best], col[best]

@@ -189,7 +189,9 @@ def _fit_preprocessor(problem: "Problem", read: _Read, parts: Parts) -> Preproce
         edges = edges[read.edge_of_row]
     recurring = problem.level == "edges" and parts.kind == "time"
     seen = TrainingRows(nodes, edges, graphs, meets_scored_nodes=graphs is None and (nodes is None or recurring))
-    return Preprocessor.fit(read.graph, read.layout.node_keys, seen, problem.features, bool(problem.transforms))
+    return Preprocessor.fit(
+        read.graph, read.layout.node_keys, seen, problem.feature_options(read.subject.target), bool(problem.transforms)
+    )
 
 
 def _encode(
