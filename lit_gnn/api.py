@@ -8,7 +8,7 @@ from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
 import pandas as pd
 from torch import nn
@@ -175,6 +175,19 @@ class Model:
     def embeddings(self, *, ids: Ids | None = None, **inputs: Unpack[GraphInputs]) -> pd.DataFrame:
         """id, z0, z1... for each node, or each graph."""
         return self._frame(Question("embeddings", ids), inputs)
+
+    def update(self, **tables: Table | None) -> None:
+        """Adds rows to the graph in memory. A row with a known id replaces the old one; no file changes.
+
+        The names are nodes, edges and target_nodes, or those of a database's tables.
+        """
+        given = {name: table for name, table in tables.items() if table is not None}
+        with self._lock:
+            if isinstance(self._source, Tables) and self._source.edges is None:  # it was trained on DataFrames
+                self._source = _source_with(self._source, cast(GraphInputs, given))
+                self._graph = LiveGraph(self._run.model, self._run.data, self._source, self._device)
+            elif given:
+                self._graph.update(given)
 
     def test(self, **inputs: Unpack[GraphInputs]) -> dict[str, float]:
         """Scores the test part, and any labelled items that training never met."""

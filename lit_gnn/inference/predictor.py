@@ -6,25 +6,39 @@ from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from lit_gnn.data import BaseData
+from lit_gnn.data import BaseData, Source
+from lit_gnn.data.graph import Column, Graph
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.loading.searching import searching
-from lit_gnn.data.lookup import IdIndex, id_columns
-from lit_gnn.data.problems.base import Job
+from lit_gnn.data.lookup import UNKNOWN_ID, IdIndex, id_columns
+from lit_gnn.data.problems.base import Job, Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.pairs import PairProblem
+from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 from lit_gnn.inference.answers import Answer, Found
 from lit_gnn.inference.columns import blanked, name_labels, prediction_columns, vector_columns
+from lit_gnn.inference.growing import GrowingGraph
 from lit_gnn.inference.questions import Question
 from lit_gnn.nn import DiffPool
-from lit_gnn.schema import Wanted
+from lit_gnn.schema import Inputs, Wanted
 from lit_gnn.tasks import Task
+
+SPARE_IDS = ("(a new source)", "(a new target)")
+
+
+def asked_ids(problem: Problem, ids: Any, known: pa.Array) -> Column:
+    """The column of a list or a table of ids. The `known` ones tell a file's first row from a header."""
+    assert problem.restored is not None
+    table = "graphs" if problem.level == "graphs" else "nodes"
+    trained = [problem.restored["preprocessor"]["id_columns"].get(table, []), [table[:-1]]]
+    return id_columns(ids, ["id"], getattr(problem.source, "encoding", None), known, trained)[0]
 
 
 class Predictor:
@@ -37,28 +51,48 @@ class Predictor:
     """
 
     def __init__(self, task: Task, data: BaseData, keeps: bool = False) -> None:
-        self.task, self.data, self.problem, self.keeps = task, data, data.problem, keeps
-        self._whole_graph_task = copy(task)  # the same weights; a task holds on to its last inputs' embeddings
+        self.task, self.data, self.problem = task, data, data.problem
+        self.keeps = keeps and data.batcher.sampler.shares_inputs
+        if self.keeps and isinstance(self.problem, PairProblem):
+            self.problem.view("predict").inputs.repeated = True  # so every batch reads the whole graph's embeddings
+        self._holders: dict[Inputs, Task] = {}
+
+    @staticmethod
+    def on(
+        task: Task, like: BaseData, source: Source, graph: Graph | None, device: torch.device, keeps: bool
+    ) -> "Predictor":
+        """With the settings and the state of `like`, on the source's graph or on this one in its place."""
+        assert task.request is not None
+        data = copy(like)
+        data.problem = replace(like.problem, source=source, request=task.request, keeps_source=True)
+        if graph is not None:
+            data.problem.source, data.problem.cache_key = copy(source), None
+            data.problem.source.graph = graph
+        else:
+            task.build(data)  # checks that the data fits the network
+        data.serve(task.needs, device)
+        return Predictor(task, data, keeps)
 
     # Running.
 
     def table(self, question: Question) -> tuple[pa.Table, list[str]]:
         """The whole answer, and its notes."""
-        if self.keeps and self.data.batcher.sampler.shares_inputs:
-            if isinstance(self.problem, PairProblem):
-                self.problem.view("predict").inputs.repeated = True
-            elif question.wanted == "outputs" and question.given in ([], ["ids"]):
-                rows = self._rows(question.ids)
-                return pa.table(self._item_columns(rows, self._all_outputs[rows])), []
+        of_nodes = self.problem.level == "nodes" and question.wanted == "outputs" and question.given in ([], ["ids"])
+        if self.keeps and of_nodes:
+            rows = self._rows(question.ids)
+            return pa.table(self._item_columns(rows, self._all_outputs[rows])), []
         answer = self.answer(question)
         return pa.concat_tables([answer.rows([found]) for found in self._run(answer.batches)]), answer.notes
 
+    def _task_for(self, inputs: Inputs) -> Task:
+        """A task holds on to its last inputs' embeddings, so a whole graph gets its own, with the same weights."""
+        if inputs.repeated and inputs not in self._holders:
+            self._holders[inputs] = copy(self.task)
+        return self._holders.get(inputs, self.task)
+
     def _run(self, batches: Batches) -> list[Found]:
-        found = []
         with torch.no_grad():
-            for index, batch in enumerate(batches):
-                task = self._whole_graph_task if batch.inputs.repeated else self.task
-                found.append(task.predict_step(batch, index))
+            found = [self._task_for(batch.inputs).predict_step(batch, index) for index, batch in enumerate(batches)]
         self.task.on_predict_end()
         return found
 
@@ -110,11 +144,7 @@ class Predictor:
         return self._find(ids, self._item_ids)
 
     def _find(self, ids: Any, index: IdIndex) -> Tensor:
-        problem = self.problem
-        table = "graphs" if problem.level == "graphs" else "nodes"
-        trained = [problem.prepared.preprocessor.id_columns.get(table, []), [table[:-1]]]
-        encoding = getattr(problem.source, "encoding", None)
-        return index.all_places(id_columns(ids, ["id"], encoding, index.ids, trained)[0])
+        return index.all_places(asked_ids(self.problem, ids, index.ids))
 
     def _item_columns(self, rows: Tensor, outputs: Tensor) -> dict[str, Any]:
         columns = blanked(prediction_columns(self.task.objective, outputs), self.problem.unreadable(rows))
@@ -157,21 +187,45 @@ class Predictor:
 
         return Answer(self._batches([(partial(problem.view, "predict"), examples)]), columns, problem.staleness(time))
 
-    def _pairs(self, table: Any) -> Answer:
+    @cached_property
+    def _with_spare_nodes(self) -> "Predictor":
+        """On this graph with a blank source and a blank target, each last of its type. They stand for unknown ids."""
+        problem, layout = self.problem, self.problem.prepared.layout
+        problem.source.id_columns = problem.prepared.preprocessor.id_columns
+        growing = GrowingGraph(problem.source.graph)
+        for nodes, name in zip((layout.sources, layout.targets), SPARE_IDS, strict=True):
+            growing.find_or_add(int(layout.type_of(torch.tensor(nodes.start))), _id_column(name))
+        return Predictor.on(self.task, self.data, problem.source, growing.whole(), problem.device, self.keeps)
+
+    def _pairs(self, table: Any, spares: bool = False) -> Answer:
         problem, notes = self.problem, []
         if not isinstance(problem, PairProblem):
             raise UserError("--pairs is for links and edges.")
-        if not isinstance(problem, EdgeProblem):
-            problem.asked_pairs = problem.find_nodes(table, ["source", "target"])
-        elif missing := problem.ask_pairs(table):
+        ends = problem.read_ids(table, ["source", "target"])
+        pairs = torch.stack([problem.place_ids(column, bool(end)) for end, column in enumerate(ends)])
+        new, layout = pairs < 0, problem.prepared.layout
+        if new.any() and not spares:
+            for column, unknown in zip(ends, new.numpy(), strict=True):
+                reject(column, unknown & (layout.graph_index is not None), UNKNOWN_ID)  # it would be in no graph
+            return self._with_spare_nodes._pairs(table, spares=True)
+        if spares:
+            found = [problem.place_ids(_id_column(name), bool(end)) for end, name in enumerate(SPARE_IDS)]
+            pairs = torch.where(new, torch.stack(found), pairs)
+            notes.append(f"{int(new.any(0).sum()):,} pairs hold an unknown id, which is scored as a new node.")
+        problem.asked_pairs = pairs
+        if isinstance(problem, EdgeProblem) and (missing := problem.ask_pairs(table, pairs)):
             notes.append(f"The pairs have no {', '.join(missing)}, so each takes a usual training edge's columns.")
-        batches, pairs, problem.asked_pairs = self._batches(problem.asked_jobs()), problem.asked_pairs, None
-        assert pairs is not None
+        batches, problem.asked_pairs = self._batches(problem.asked_jobs()), None
 
         def columns(found: Found) -> dict[str, Any]:
-            row = {"row": found["items"].numpy()} if problem.has_labels else {}
-            names = problem.prepared.layout.name_pairs(pairs[:, found["items"]])
-            return row | names | prediction_columns(self.task.objective, found["outputs"])
+            rows = found["items"].numpy()
+            names = ({"row": rows} if problem.has_labels else {}) | layout.name_pairs(pairs[:, rows])
+            scores = prediction_columns(self.task.objective, found["outputs"])
+            if not spares:
+                return names | scores
+            for end, name in enumerate(("source", "target")):
+                names[name] = pc.if_else(new[end, rows].numpy(), ends[end].values.take(rows), names[name])
+            return names | scores | {"new": new[:, rows].any(0).numpy()}
 
         return Answer(batches, columns, notes)
 
@@ -215,3 +269,7 @@ class Predictor:
             return {"graph": names["graph"], "id": names["id"], "cluster": found["clusters"].numpy()}
 
         return Answer(self._batches(self.problem.embedding_jobs(), "clusters"), columns)
+
+
+def _id_column(text: str) -> Column:
+    return Column("id", pa.chunked_array([[text]]), str)
