@@ -10,7 +10,11 @@ import torch
 from kit import TESTS
 
 from lit_gnn import gpu
+from lit_gnn.block import Block
+from lit_gnn.capture.trial import Trial
+from lit_gnn.nn import Stack
 from lit_gnn.nn.attention import attend
+from lit_gnn.schema import Inputs, Sizes, Target
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
 
 pytest.importorskip("triton")
@@ -141,6 +145,26 @@ def test_kernels_read_bf16_and_build_for_an_h100(monkeypatch, tmp_path):
     built = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     assert set(built.stdout.split()) == set(KERNELS)
+
+
+@pytest.mark.parametrize("layer", ["GCN", "SAGE", "GIN", "GAT"])
+def test_whole_encoders_run_on_the_kernels_without_a_wait(layer, monkeypatch):
+    torch.manual_seed(0)
+    encoder, x = Stack(layer, [6, 2], residual=True), torch.randn(5, 3)
+    encoder.build(Sizes(3, Target("regression", "y")), None)
+    edges = Sparse(Pattern.of(*torch.randint(5, (2, 12)), 5, 5)[0])
+
+    def step(inputs):
+        out = encoder(inputs)
+        return [out, *torch.autograd.grad(out.square().sum(), list(encoder.parameters()))]
+
+    wanted = step(Inputs(x, [Block(edges)]))
+    launches, inputs = switch_on(monkeypatch), Inputs(x.to(DEVICE), [Block(edges.to(DEVICE))])
+    encoder.to(DEVICE)
+    with Trial() as trial:
+        got = step(inputs)
+    assert launches and trial.waits == []
+    assert_near([tensor.cpu() for tensor in got], wanted, 1e-4)
 
 
 def test_nothing_runs_on_triton_without_the_switch(monkeypatch):

@@ -26,6 +26,7 @@ class Encoder(Described, nn.Module, ABC):
     """Made from its options alone; `build` adds the weights once the data's sizes are known."""
 
     needs: Needs
+    saves_memory = True  # without gradients, large layers run in pieces
 
     @abstractmethod
     def build(self, sizes: Sizes, outputs: int | None) -> int:
@@ -169,7 +170,8 @@ class Stack(Encoder):
         return bool(self.needs.hops) and not self.jump
 
     def _hop_in_pieces(self, hop: int, x: Features, block: Block) -> Tensor:
-        if torch.is_grad_enabled() or self.training or block.num_targets <= 4 * INFERENCE_ROWS:
+        is_large = self.saves_memory and block.num_targets > 4 * INFERENCE_ROWS
+        if torch.is_grad_enabled() or self.training or not is_large:
             return self._hop(hop, x, block)
         out = None
         for rows in torch.arange(block.num_targets, device=block.places.device).split(INFERENCE_ROWS):

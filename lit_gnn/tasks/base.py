@@ -242,8 +242,8 @@ class Task(Conventional):
 
     def configure_optimizers(self) -> Any:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        # Lightning cannot clip the gradients of a fused optimizer under fp16.
-        fused = self.trainer.precision != "16-mixed"
+        # Under mixed precision, Lightning refuses to clip the gradients of a fused optimizer.
+        fused = self.trainer.precision == "32-true" or not self.trainer.gradient_clip_val
         options = {"lr": self.lr, "weight_decay": self.weight_decay} | self.optimizer_args
         optimizer = make_optimizer(self.optimizer, parameters, fused, **options)
         if self.make_scheduler is None:

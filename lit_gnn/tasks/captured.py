@@ -25,8 +25,10 @@ class CapturedSteps:
         self._encode = CapturedStep(lambda inputs: {"z": task.encoder(inputs)}, task, partial(self._say, "Validation"))
         self._decode = CapturedStep(lambda *given: {"out": self.head(*given)}, task, partial(self._say, "Validation"))
         self._allowed_tf32, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+        task.encoder.saves_memory = False  # cutting pieces waits for the device, and training has held far more
 
     def close(self) -> None:
+        self.task.encoder.saves_memory = True
         torch.backends.cuda.matmul.allow_tf32 = self._allowed_tf32
 
     def encode(self, inputs: Inputs) -> Tensor:

@@ -110,7 +110,9 @@ def _split_kind(problem: "Problem") -> str:
 
 def _read(problem: "Problem", kind: str) -> _Read:
     graph = replace(problem.graph, notes=list(problem.graph.notes), types=list(map(replace, problem.graph.types)))
-    edges, edge_of_row = (every_row(graph), None) if problem.keeps_every_row(kind) else merge_repeats(graph)
+    edges, edge_of_row = (
+        (every_row(graph), None) if problem.keeps_every_row(kind) else merge_repeats(graph, problem.device)
+    )
     if merged := graph.edge_index.size(1) - edges.index.size(1):
         how = "repeat or reverse" if graph.relations[0].symmetric else "repeat"
         graph.notes.append(f"{merged:,} edge rows {how} another, and were merged with it.")
@@ -222,7 +224,9 @@ def _encode(
     traced = hides_edges or has_channels or layout.edges.weight is not None or edge_x is not None
     traced |= bool(named.edges)
     index = layout.edges.index if parts.time is None else layout.edges.index[:, :0]  # timed items have no shared view
-    senders, edge_of_entry = adjacency(index, layout.num_nodes, both_ways or not layout.directed, traced)
+    senders, edge_of_entry = adjacency(
+        index, layout.num_nodes, both_ways or not layout.directed, traced, problem.device
+    )
     items = subject.query, subject.keys, subject.y, parts, subject.target
     features = preprocessor, x, edge_x, graph_x
     data = Prepared(layout, *items, *features, senders, edge_of_entry, learnt, graph.notes, named)

@@ -1,0 +1,242 @@
+"""What a CPU can prove of the GPU's steps: see docs/gpu.md. The kernels are in test_kernels.py."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import NEEDS_GPU
+from kit import EDGES, GRAPHS, LINKS, NODES, cli, fit, prepared, weights, write_tables
+from pretend_gpu import CARD, PretendCard, Recorded
+
+from lit_gnn import gpu
+from lit_gnn.block import Block
+from lit_gnn.capture import CapturedStep, step
+from lit_gnn.capture.trial import Trial
+from lit_gnn.data import BaseData
+from lit_gnn.data.edges import adjacency
+from lit_gnn.data.problems.device_negatives import DeviceNegatives
+from lit_gnn.sparse import Hosted, Pattern, Sparse
+
+PLAIN = "--config node/example"
+SAMPLED = "--data.loader sampled --data.batch_size 30 --data.fanout [3,2]"
+JOBS = {
+    "GCN": f"{PLAIN} --model.encoder.input_dropout 0.2",
+    "GAT": f"{PLAIN} --model.encoder.layer GAT --model.encoder.heads 2 --model.encoder.layer_args '{{dropout: 0.3}}'",
+    "consistency": f"{PLAIN} --model.consistency 1 --model.warmup 5 --model.encoder.norm batch",
+    "label inputs": f"{NODES} --data.source.directed true --data.both_ways true",
+    "bf16": f"{PLAIN} --trainer.precision bf16-mixed",
+    "sampled": f"{NODES} {SAMPLED} --data.label_inputs false --model.head linear --model.encoder.layer SAGE",
+    "links": f"{LINKS} --model.head dot",
+    "sampled links": f"{LINKS} --model.head product --data.negatives shared {SAMPLED} --data.batch_size 300",
+    "edges": EDGES,
+    "DiffPool": f"{GRAPHS} --model.head diffpool --data.batch_size 16",
+    "pooled graphs": f"{GRAPHS} --data.batch_size 16",
+}
+
+
+@pytest.fixture(autouse=True)
+def tables():
+    write_tables()
+
+
+def rehearse(monkeypatch):
+    """The fast path on the CPU, with torch's own kernels, and recorded calls for CUDA graphs."""
+    monkeypatch.setenv(gpu.SWITCH, "1")
+    monkeypatch.setattr(gpu, "DEVICE_TYPE", "cpu")
+    monkeypatch.setattr(gpu, "has_triton", lambda: False)
+    monkeypatch.setattr(step, "CudaGraphs", Recorded)
+    monkeypatch.setattr(Recorded, "replays", 0)
+
+
+def assert_same_training(first, second, tolerance):
+    torch.testing.assert_close(*(weights(f"{run}/last.ckpt") for run in (first, second)), atol=tolerance, rtol=1e-4)
+    curves = (pd.read_csv(f"{run}/metrics.csv").filter(like="loss") for run in (first, second))
+    pd.testing.assert_frame_equal(*curves, atol=tolerance, rtol=1e-4)
+
+
+def train_an_epoch(run, batches):
+    return [run.model.step_losses(batch) for batch in batches]
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_training_never_waits_for_the_card_and_mixes_no_devices(job, monkeypatch):
+    run = prepared(f"{JOBS[job]} --trainer.accelerator cpu")
+    for switch in ("0", "1"):
+        monkeypatch.setenv(gpu.SWITCH, switch)
+        run.data.serve(run.model.needs, torch.device("cpu"))
+        with PretendCard(monkeypatch) as card:
+            card.take(run.model)
+            run.data.serve(run.model.needs, CARD)
+            batches = run.data.batcher.training(lambda: 0)
+            train_an_epoch(run, batches)
+            for batch in (*run.data.batcher.watching(), *run.data.batcher.scoring("test")):
+                assert run.model.outputs(batch).is_cuda
+            card.waits.clear()
+            train_an_epoch(run, batches)
+    assert card.waits == []
+
+
+def test_the_checks_see_every_kind_of_wait(monkeypatch):
+    host = torch.arange(4)
+    waiting = [
+        *(lambda x: x[0].item(), lambda x: bool(x[0]), lambda x: x.nonzero(), lambda x: x.unique()),
+        *(lambda x: x[x > 1], lambda x: x.bincount(), lambda x: x.repeat_interleave(x), lambda x: x.equal(x)),
+    ]
+    for function in waiting:
+        with Trial() as trial:
+            function(host)
+        assert trial.waits
+    across = [lambda x: x.cpu(), lambda x: x[host], lambda x: host.to(CARD), lambda x: x.tolist()]
+    with PretendCard(monkeypatch) as card:
+        x = host.to(CARD)
+        for function in waiting + across:
+            card.waits.clear()
+            function(x)
+            assert card.waits
+        for mistake in (lambda: x + host, lambda: host[x], lambda: x.numpy()):
+            with pytest.raises(AssertionError):
+                mistake()
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_replayed_steps_train_as_eager_ones_do(job, monkeypatch):
+    rehearse(monkeypatch)
+    command = f"fit {JOBS[job]} --trainer.max_epochs 7 --trainer.gradient_clip_val 0.5 --average 0.9 --report false"
+    assert "eagerly" not in cli(f"{command} --run_dir replayed")
+    steps = torch.load("replayed/last.ckpt")["global_step"]
+    assert Recorded.replays >= steps / 2
+    monkeypatch.setattr(CapturedStep, "__call__", lambda self, *values: self.step(*values))
+    cli(f"{command} --run_dir eager")
+    assert_same_training("replayed", "eager", 1e-6)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        f"{JOBS['label inputs']} --model.head.gcn_dropout 0 --model.head.dropout 0",
+        f"{NODES} --model.head linear --data.loader sampled --data.fanout [25,25] --data.batch_size 30",
+        f"{NODES} --model.head conv --model.encoder.jump false --model.encoder.layer GCN --data.loader sampled"
+        " --data.fanout [25,25] --model.encoder.hidden_channels [8] --data.source.weight day",
+        f"{JOBS['DiffPool']} --model.encoder.layer GAT --model.head.dropout 0",
+        f"{EDGES} --model.head.dropout 0",
+    ],
+    ids=["label inputs", "trees of every neighbour", "weighted trees", "padded graphs", "hidden edges"],
+)
+def test_fixed_shapes_give_the_cpu_paths_result(flags, monkeypatch):
+    edges = pd.read_csv("e.csv")
+    pd.concat([edges, edges[:9].assign(target=edges.source)]).to_csv("e.csv", index=False)  # self-loops
+    flags += " --model.encoder.dropout 0 --model.optimizer sgd"
+    fit(flags, "usual", epochs=2)
+    rehearse(monkeypatch)
+    fit(flags, "fixed", epochs=2)
+    assert_same_training("usual", "fixed", 1e-5)
+
+
+@pytest.mark.parametrize(("name", "reason"), [("Waits", "waits for the device in nonzero"), ("Ages", "keep changing")])
+def test_a_module_that_cannot_be_captured_runs_eagerly_and_says_so(name, reason, monkeypatch):
+    flags = f"{PLAIN} --model.encoder test_fast_gpu.{name}"
+    fit(flags, "usual", epochs=9)
+    rehearse(monkeypatch)
+    assert cli(f"fit {flags} --trainer.max_epochs 9 --report false --run_dir fast").count(reason) == 1
+    assert_same_training("usual", "fast", 1e-6)
+
+
+class Waits(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.LazyLinear(8)
+
+    def forward(self, x, edge_index):
+        return self.linear(x) * len(edge_index.nonzero()) / edge_index.numel()
+
+
+class Ages(Waits):
+    steps = 0
+
+    def forward(self, x, edge_index):
+        self.steps += 1
+        return self.linear(x) / self.steps
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_devices_negatives_are_never_edges_and_cover_the_other_pairs_evenly(shared):
+    problem = prepared(LINKS).problem
+    sampler, edges = problem._training_sampler, problem.examples("train").query
+    pairs, is_negative = DeviceNegatives(sampler, torch.device("cpu")).draw(
+        edges, 400, shared, np.random.default_rng(0)
+    )
+    assert is_negative.float().mean() > 0.999
+    assert not shared or (pairs[0].view(-1, 400) == edges.unsqueeze(2)).any(0).all()
+    codes, times = problem.prepared.layout.codes(pairs[:, is_negative]).unique(return_counts=True)
+    assert not torch.isin(codes, problem.prepared.layout.codes(edges)).any() and len(codes) > 0.999 * sampler.free
+    assert shared or 0.9 < times.float().var() / times.float().mean() < 1.1  # as Poisson counts
+
+
+def test_features_too_large_for_the_card_stay_on_the_host(monkeypatch):
+    monkeypatch.setenv(gpu.SWITCH, "1")
+    run, found = prepared(f"{NODES} {SAMPLED} --trainer.accelerator cpu"), []
+    run.model.eval()
+    for free_bytes in (2**34, 1000):
+        run.data.serve(run.model.needs, torch.device("cpu"))
+        with PretendCard(monkeypatch, free_bytes) as card:
+            card.take(run.model)
+            run.data.serve(run.model.needs, CARD)
+            batches = run.data.batcher.training(lambda: 0)
+            train_an_epoch(run, batches)
+            card.waits.clear()
+            losses = train_an_epoch(run, batches)
+            assert card.waits == []
+            found.append([losses, [run.model.outputs(batch) for batch in run.data.batcher.scoring("test")]])
+            x = run.problem.view("train").x
+    assert isinstance(x, Hosted) and x.parts[0].data_ptr() == run.problem.prepared.x.data_ptr()
+    torch.testing.assert_close(*found)
+
+
+def test_edges_sorted_on_the_card_give_the_same_graph(monkeypatch):
+    index = torch.randint(50, (2, 400))
+    usual = adjacency(index, 50, True, False)[0]
+    monkeypatch.setenv(gpu.SWITCH, "1")
+    monkeypatch.setattr(gpu, "MIN_SORTED", 0)
+    with PretendCard(monkeypatch) as card:
+        there = adjacency(index, 50, True, False, CARD)[0]
+    assert card.waits and there.rowptr.equal(usual.rowptr) and there.col.equal(usual.col)
+
+
+def test_a_captured_step_keeps_the_degrees_that_a_sampler_has_set(monkeypatch):
+    rehearse(monkeypatch)
+    model, edges = torch.nn.Linear(1, 1), Sparse(Pattern(torch.arange(3), torch.tensor([1, 0]), 2))
+    captured = CapturedStep(lambda block: {"sums": block.gcn.row_sums()}, model, pytest.fail)
+    for scale in range(1, 7):
+        block = Block(edges)
+        block.gcn_scale = torch.full((2,), float(scale))
+        assert captured(block)["sums"].tolist() == [2 * scale**2] * 2
+    assert Recorded.replays >= 2
+
+
+def test_auto_leaves_only_a_small_job_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(BaseData, "serve", lambda *args: None)
+
+    def device(flags):
+        return prepared(flags).trainer.strategy.root_device.type
+
+    assert device(NODES) == device(GRAPHS) == "cpu"
+    assert device(f"{NODES} --trainer.accelerator gpu") == "cuda"
+    assert device(f"{PLAIN} --model.encoder.hidden_channels [60000,8]") == "cuda"
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("job", JOBS)
+def test_on_a_card_steps_are_captured_and_a_seed_repeats(job, monkeypatch):
+    monkeypatch.setenv(gpu.SWITCH, "1")
+    command = f"fit {JOBS[job]} --trainer.accelerator gpu --trainer.max_epochs 7 --report false"
+    assert "eagerly" not in cli(f"{command} --run_dir first") + cli(f"{command} --run_dir second")
+    assert_same_training("first", "second", 1e-6)
+    monkeypatch.setattr(CapturedStep, "__call__", lambda self, *values: self.step(*values))
+    cli(f"{command} --run_dir eager")
+    first, eager = (json.loads(Path(run, "results.json").read_text())["val"] for run in ("first", "eager"))
+    assert first == pytest.approx(eager, abs=0.05)
