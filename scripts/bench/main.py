@@ -8,6 +8,7 @@ interpreter that has pyg-lib. Files go to LIT_GNN_BENCH.
 import argparse
 
 import accuracy
+import chemistry
 import gpu
 import speed
 
@@ -23,6 +24,7 @@ FUNCTIONS = [
     accuracy.best,
     accuracy.defaults,
     accuracy.pretraining,
+    chemistry.molecules,
 ]
 SUITES = {suite.__name__: suite for suite in FUNCTIONS}
 
