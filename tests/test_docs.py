@@ -36,6 +36,12 @@ def test_a_pages_commands_and_code_run(page, request, monkeypatch, tmp_path):
         shutil.copy(f"{source}.csv", f"{name}.csv")
     Path("pairs.csv").write_text("source,target\nn1,n2\nn5,n9\n")
     Path("some.csv").write_text("id\nn1\n")
+    molecules = [f"{'C' * length}{end}" for length in range(1, 16) for end in ("O", "N", "Cl", "c1ccccc1")]
+    for name in ("compounds", "candidates"):
+        Path(f"{name}.csv").write_text("smiles,solubility\n" + "".join(f"{one},{-len(one) / 3}\n" for one in molecules))
+    Path("my_layers.py").write_text(blocks(ROOT / "docs/research.md", "python")[0])
+    Path("layers.yaml").write_text("model.encoder.layer: [my_layers.Contrast, GCN, GATv2]\n")
+    monkeypatch.syspath_prepend(tmp_path)
     for command in commands(page):
         if command.endswith("--print_config"):
             with pytest.raises(SystemExit, match="0"):

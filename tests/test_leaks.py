@@ -24,6 +24,11 @@ CASES += [(task, "random", "--data.loader sampled --data.fanout [3,3]") for task
 CASES += [("node", "attach", "--model.consistency 1"), ("link", "random", "--model.head dot --data.structure true")]
 for whole_graph in ("--model.encoder.norm batch", "--model.encoder.virtual_node true"):
     CASES += [("node", "attach", whole_graph), ("link", "inductive", whole_graph), ("graph", "random", whole_graph)]
+OWN = ("--model.encoder own_models.Normed", "--data.transform own_models.add_neighbour_sum")
+CASES += [
+    (task, kind, own) for own in OWN for task, kind in [("node", "attach"), ("link", "random"), ("graph", "random")]
+]
+CASES += [("node", "attach", "--model.encoder.layer own_models.MaxDifference --data.loader sampled")]
 LABELS = {"node": ("n.csv", "kind"), "edge": ("e.csv", "stars"), "graph": ("g.csv", "label")}
 
 
@@ -93,10 +98,12 @@ def test_what_is_hidden_cannot_change_the_last_weights(task, kind, extra):
 )
 def test_test_labels_change_neither_the_best_weights_nor_any_prediction(task, kind, extra):
     flags, split = first_run(task, kind, extra)
-    before = predict("first")
+    before = predict("first", "--trust own_models")
     alter_labels(task, split, ["test"])
     fit(flags, "second")
-    assert same_weights("first/best.ckpt", "second/best.ckpt") and predict("second").equals(before)
+    assert same_weights("first/best.ckpt", "second/best.ckpt") and predict("second", "--trust own_models").equals(
+        before
+    )
 
 
 @pytest.mark.parametrize(

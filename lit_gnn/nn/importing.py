@@ -12,7 +12,5 @@ def imported(path: str, option: str) -> Any:
     except ErrorDuringImport as error:
         raise UserError(f"{option}: importing {path} failed: {error.value!r}") from error
     if found is None:
-        raise UserError(
-            f"{option}: Python cannot find '{path}'. Give module.Name, of a module in this folder or installed."
-        )
+        raise UserError(f"{option}: Python cannot find '{path}'. Give module.Name, and add its folder to PYTHONPATH.")
     return found
