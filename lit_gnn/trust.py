@@ -40,7 +40,7 @@ ALLOWED = {
 # Options, by pattern, whose text is imported if it has a dot.
 NAMES_CODE = r".*class_path|model\.encoder\.layer|model\.loss|model\.optimizer|data\.transform"
 # Options whose text is opened, and so must not be an address.
-NAMES_INPUT = r"data\.source\..*|data\.labels|data\.split\.file"
+NAMES_INPUT = r"data\.source\..*|data\.labels|data\.text_model|data\.split\.file"
 # Options that need the user's say whenever they are set. data.text_model need not be one: a checkpoint's text model
 # is never downloaded, and none of its code is run.
 NEVER_SET = (

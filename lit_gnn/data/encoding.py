@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,14 @@ class TableEncoder:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     __getstate__ = state  # the cache of prepared data holds plain data only
+
+    @staticmethod
+    def from_state(state: dict[str, Any], text_model: str | None = None) -> "TableEncoder":
+        """If `text_model` is a folder, the text model is read from there, wherever training found it."""
+        if not text_model or not (folder := Path(text_model).expanduser()).is_dir():
+            return TableEncoder(**state)
+        columns = [one | {"model": str(folder.resolve())} if "model" in one else one for one in state["columns"]]
+        return TableEncoder(**state | {"columns": columns})
 
     def transform(self, items: Items, count: int) -> Features:
         encoded = encode_columns(self.encoders, items.columns, count)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -108,11 +109,12 @@ class Preprocessor:
         return vars(self) | {"nodes": nodes, "edges": self.edges.state(), "graphs": self.graphs and self.graphs.state()}
 
     @staticmethod
-    def from_state(state: dict[str, Any]) -> "Preprocessor":
+    def from_state(state: dict[str, Any], text_model: str | None = None) -> "Preprocessor":
+        restore = partial(TableEncoder.from_state, text_model=text_model)
         tables: dict[str, Any] = {
-            "nodes": [NodeEncoder(**one | {"table": TableEncoder(**one["table"])}) for one in state["nodes"]],
-            "edges": TableEncoder(**state["edges"]),
-            "graphs": state["graphs"] and TableEncoder(**state["graphs"]),
+            "nodes": [NodeEncoder(**one | {"table": restore(one["table"])}) for one in state["nodes"]],
+            "edges": restore(state["edges"]),
+            "graphs": state["graphs"] and restore(state["graphs"]),
         }
         return Preprocessor(**state | tables)
 

@@ -349,7 +349,9 @@ class Program(LightningCLI):
     def plain(self, config: Namespace) -> dict[str, Any]:
         """The run's settings as plain data, with paths that hold from any folder."""
         config = config.clone()
-        for key in PATH_KEYS:
+        text_model = "data.init_args.text_model"  # a folder, or else a name on the hub
+        is_folder = config.get(text_model) and Path(config[text_model]).expanduser().is_dir()
+        for key in [*PATH_KEYS, text_model] if is_folder else PATH_KEYS:
             if isinstance(config.get(key), str):
                 config[key] = str(Path(config[key]).expanduser().absolute())
         return self._dump(config)
