@@ -48,7 +48,8 @@ def _run_to_end(command: str, args: list[str]) -> None:
         _dispatch(command, args)
     except Stopped as stop:
         with signals.listening(lambda number: None):  # a requeue is answered with SIGTERM
-            print(stop, file=sys.stderr)
+            if str(stop):
+                print(stop, file=sys.stderr)
             slurm.requeue_on(stop.signal_number)
         raise SystemExit(130) from None
 

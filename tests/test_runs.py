@@ -162,9 +162,10 @@ def test_a_run_killed_before_its_first_save_starts_again():
     Path("run").mkdir()
     shutil.copy("whole/config.yaml", "run")
     assert "already holds a run" in fails(f"fit {EXAMPLE} --run_dir run")  # a user's own config.yaml
-    Path("run/.lock").touch()  # as a kill leaves it
+    for left_by_a_kill in (".lock", ".123.last.ckpt"):
+        Path("run", left_by_a_kill).touch()
     cli(fails("fit --ckpt_path run").partition("start it again: lit-gnn")[2])
-    assert same_weights("run/best.ckpt", "whole/best.ckpt")
+    assert same_weights("run/best.ckpt", "whole/best.ckpt") and not list(Path("run").glob(".*"))
 
 
 def test_a_full_disk_gives_one_line_and_keeps_the_earlier_files():

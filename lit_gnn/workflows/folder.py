@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from lit_gnn import slurm
 from lit_gnn.errors import UserError
-from lit_gnn.files import write_text
+from lit_gnn.files import remove_scratch, write_text
 
 RUN_FILES = (
     "config.yaml",
@@ -97,6 +97,8 @@ def claimed(folder: Path, settings: dict[str, Any], resumes: bool, mark: str | N
     with locked(folder):
         if not resumes:
             check_free(folder)
+        for name in RUN_FILES:
+            remove_scratch(folder / name)
         try:
             write_config(folder / "config.yaml", settings)
             if mark:

@@ -176,7 +176,8 @@ class Run:
         except Stopped as stop:
             epochs = self.saver.saved_epochs
             when = f"after {epochs} epochs" if epochs else "before the first save"
-            raise Stopped(f"Stopped {when}. {self._way_on()}".strip(), stop.signal_number) from None
+            message = f"Stopped {when}. {self._way_on()}".strip() if self.trainer.is_global_zero else ""
+            raise Stopped(message, stop.signal_number) from None
         except DiskFull as error:
             raise DiskFull(f"{error} {self._way_on()}".strip()) from error
 

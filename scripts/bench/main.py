@@ -9,6 +9,7 @@ import argparse
 
 import accuracy
 import chemistry
+import fine_tuning
 import gpu
 import speed
 
@@ -24,6 +25,7 @@ FUNCTIONS = [
     accuracy.best,
     accuracy.defaults,
     accuracy.pretraining,
+    fine_tuning.fine_tuning,
     chemistry.molecules,
 ]
 SUITES = {suite.__name__: suite for suite in FUNCTIONS}
