@@ -9,6 +9,8 @@ import pytest
 import scipy.sparse as sp
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from lit_gnn.data.columns.features import encode_columns, feature_columns, fit_columns, restore_columns
 from lit_gnn.data.columns.labels import read_labels
@@ -82,6 +84,8 @@ def test_a_declared_spelling_settles_doubt():
         (["1,234", "5"], "row 2.*thousands separator"),
         (["1.5", "2.5", "3,5"], "row 4"),
         (["2024-01-01", "2024-02-30", "2024-03-01"], "row 3.*not a date"),
+        (["[1.5, 2]", "[0.5, 1]", "[2.5]", "[1, 1]"], "row 4.*does not have 2 numbers"),
+        (["[1.5 ... 2.]", "[0.5 ... 1.]"], "row 2.*cut short"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], "row 4.*not a date"),
     ],
 )
@@ -97,6 +101,7 @@ MIXED = {
     "date": ["2020-01-01", "2021-06-01", "2022-01-01", "2023-01-05"],
     "tokens": ["a|b", "b", "a|c", None],
     "text": ["A fine day.", "What a day", "Fine by me", "Not today"],
+    "vector": ["[1.5, 2]", "[0, 1]", "[3, 1]", "[2, 2]"],
     "unused": ["u1", "u2", "u3", "u4"],
 }
 
@@ -149,6 +154,80 @@ def test_spellings_of_lists(cells):
     assert fit_columns(table(c=cells), None)[0].values == ["x", "y"]
 
 
+def test_text_is_weighed_as_in_scikit_learn():
+    texts = MIXED["text"] + ["day after day after day", "Café by the day"]
+    columns = table(c=texts)
+    expected = TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+").fit_transform(texts).toarray()
+    assert_allclose(encode(fit_columns(columns, None), columns), expected, rtol=1e-5)
+
+
+def test_each_type_encodes_one_row_as_it_does_many():
+    columns = table(**{name: cells * 60 for name, cells in MIXED.items()})
+    encoders = fit_columns(table(**MIXED), None)
+    whole = encode(encoders, columns)
+    alone = [encoder.transform(columns[encoder.name]) for encoder in encoders]
+    assert_allclose(np.hstack([x.toarray() if sp.issparse(x) else x for x in alone]), whole)
+    for row in range(4):
+        assert_allclose(encode(encoders, table(**{name: [cells[row]] for name, cells in MIXED.items()}))[0], whole[row])
+
+
+VECTORS = np.random.default_rng(0).integers(1, 5, size=(30, 6)) * [1, 1, 1, 1, 1, 100]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda row: row.tolist(),
+        lambda row: (row / 8).tolist(),
+        lambda row: str(row.tolist()),
+        lambda row: str(row / 8),
+        lambda row: "{" + ",".join(map(str, row)) + "}",
+        lambda row: " ".join(map(str, row / 8)),
+        lambda row: "|".join(map(str, row)),
+    ],
+)
+def test_a_vector_is_scaled_as_a_whole_however_it_was_saved(save):
+    columns = table(v=[*map(save, VECTORS), None])
+    x = encode(fit_columns(columns, None), columns)
+    centred = VECTORS - VECTORS.mean(0)
+    assert_allclose(x[:-1, :-1], centred / centred.std(), atol=1e-5)
+    assert x[-1].tolist() == [0] * 6 + [1] and not x[:-1, -1].any()
+
+
+def test_vectors_of_flags_stay_sparse_and_lists_of_ids_stay_tokens():
+    flags = np.eye(12, dtype=bool)
+    columns = table(v=flags.tolist())
+    x = encode_columns(fit_columns(columns, None), columns, 12)
+    assert sp.issparse(x) and pdist(x.toarray()) == pytest.approx(pdist(flags))
+    for cells in ([[1, 2], [2], [3, 1]], ["1|2", "2|3", "3|1"]):
+        assert fit_columns(table(t=cells), None)[0].values == ["1", "2", "3"]
+
+
+def test_the_stored_encoder_of_one_component_still_finds_it():
+    scale = {"center": 1.0, "spread": 2.0, "squash": False, "mean": 0.0, "deviation": 1.0, "filled": 1.0}
+    stored = [
+        {"name": "v[0]", "type": "unused", "reason": "it is constant"},
+        {"name": "v[1]", "type": "number", "spelling": None, "gaps": True, "cycles": [], **scale},
+    ]
+    assert encode(restore_columns(stored), table(v=[[0.0, 5.0], None])).tolist() == [[2, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "category") for name in ("MERCHANT_ID", "storeId", "zip", "Zip Code", "mcc", "card_number")),
+        *((name, "number") for name in ("paid", "lines_of_code", "orders_per_zip", "number", "body_mass_index")),
+    ],
+)
+def test_numbers_that_name_things_are_categories(name, kind):
+    for cells in ([5411, 5812, 7011] * 4, ["5411", "5812", "7011"] * 4):
+        assert fit_columns(table(**{name: cells}), None)[0].type == kind
+
+
+def test_numbers_among_codes_are_categories():
+    assert fit_columns(table(c=["738", "320", "CR2", "777", "73H"] * 4), None)[0].type == "category"
+
+
 def test_chinese_text_gives_characters_and_pairs():
     (encoder,) = fit_columns(table(c=["我爱北京，天气好", "北京的天气 GNN"]), None)
     assert {"北京", "天气", "爱", "gnn"} <= set(encoder.values) and "京天" not in encoder.values
@@ -163,6 +242,12 @@ def test_chinese_text_gives_characters_and_pairs():
         ([True, False, None], "binary", ["false", "true"], [1, 0, -1]),
         (["10", "2.0", "2", None], "binary", ["2", "10"], [1, 0, 0, -1]),
         ([0.0, 2.0, 1.0, 1.0, NAN], "multiclass", ["0", "1", "2"], [0, 2, 1, 1, -1]),
+        (["unknown", "1", "2", "Unknown"], "binary", ["1", "2"], [-1, 0, 1, -1]),
+        (["unknown", "known"], "binary", ["known", "unknown"], [1, 0]),
+        ([-1, 0, 1, 2, 2], "multiclass", ["0", "1", "2"], [-1, 0, 1, 2, 2]),
+        ([-1, 0, 1, 1], "multiclass", ["-1", "0", "1"], [0, 1, 2, 2]),
+        ([-1, 1], "binary", ["-1", "1"], [0, 1]),
+        ([-1, 0, 1, 2.5], "regression", [], [-1, 0, 1, 2.5]),
         (["x|y", "y", None], "multilabel", ["x", "y"], [[1, 1], [0, 1], [NAN, NAN]]),
         (["0,5", "4", "4", "3,5", None], "regression", [], [0.5, 4, 4, 3.5, NAN]),
         ([-10, 1, 1, 2, 10] * 20, "regression", [], [-10, 1, 1, 2, 10] * 20),
@@ -178,6 +263,13 @@ def test_several_columns_are_multilabel():
     found = read_labels([column(["yes", None, "no"], "a"), column([0, 1, 1], "b")], None)
     assert found[:2] == ("multilabel", ["a", "b"])
     assert_array_equal(found[2], [[1, 0], [NAN, 1], [0, 1]])
+
+
+def test_a_mark_for_unlabelled_is_noted_and_can_be_a_class():
+    cells, notes = ["a", "b", "unknown"], []
+    assert read_labels([column(cells)], None, notes=notes)[1] == ["a", "b"] and "'unknown' in 1 rows" in notes[0]
+    assert read_labels([column(cells, declared="category")], None)[1] == cells
+    assert read_labels([column(cells)], "multiclass", cells)[2].tolist() == [0, 1, 2]
 
 
 def test_known_classes_are_kept():
@@ -200,6 +292,7 @@ def test_known_classes_are_kept():
         (["spam", "ham", "NA", "spam"], None, "row 4: 'NA'.*missing label or a class"),
         (["A", "NULL", "B", "A"], None, "row 3: 'NULL'.*missing label or a class"),
         (["spam", "ham", "spam", "Spam"], None, "row 5: 'Spam'.*letter case"),
+        (["spam", "ham", "spam", "spam."], None, "row 5: 'spam.'.*full stop"),
     ],
 )
 def test_bad_targets(cells, objective, message):

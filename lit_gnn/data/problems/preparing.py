@@ -90,7 +90,7 @@ def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
     parts = state.recalled_parts(stored, read.subject, problem.level, read.graph.notes)
     parts.time = read.subject.time if read.kind == "time" and problem.has_labels else None
     problem.finish_labels(read.subject, read.layout, parts)
-    preprocessor = Preprocessor.from_state(stored["preprocessor"])
+    preprocessor = Preprocessor.from_state(stored["preprocessor"], problem.features.text_model)
     read.graph.notes += preprocessor.changed_columns(read.graph)
     return _encode(problem, read, parts, preprocessor, stored["learnt"])
 
@@ -174,7 +174,7 @@ def _check_filled(problem: "Problem", parts: Parts, subject: Subject) -> None:
 def _fit_preprocessor(problem: "Problem", read: _Read, parts: Parts) -> Preprocessor:
     graphs = parts.part == TRAIN if problem.level == "graphs" else None
     if (pretrained := problem.request.pretrained) is not None:  # its first layer expects its own features
-        theirs = Preprocessor.from_state(pretrained["preprocessor"])
+        theirs = Preprocessor.from_state(pretrained["preprocessor"], problem.features.text_model)
         theirs = replace(theirs, graphs=None, id_columns=read.graph.id_columns)
         used = [name.lower() for _, table in theirs.tables() for name in table.used_columns()]
         if leaks := [name for name in problem.target_names if name.lower() in used]:

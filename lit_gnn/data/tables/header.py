@@ -61,7 +61,8 @@ def _heads_items(rows: list[list[str]]) -> bool:
     names = [cell for cell in first if cell]
     numbers = [cell for cell in names if is_number(cell)]
     counted = len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
-    recurs = not counted and any(cell and cell == row[place] for row in below for place, cell in enumerate(first))
+    judged = [(place, cell) for place, cell in enumerate(first) if cell and not (counted and cell in numbers)]
+    recurs = any(row[place] == cell for row in below for place, cell in judged)
     like_data = len(set(numbers)) < len(numbers) or not all(map(str.isdecimal, numbers)) or recurs
     return not like_data and not _like_the_rest(rows, 1)
 
