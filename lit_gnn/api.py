@@ -182,7 +182,7 @@ class Model:
         The names are nodes, edges and target_nodes, or those of a database's tables.
         """
         given = {name: table for name, table in tables.items() if table is not None}
-        with self._lock:
+        with python_errors(), self._lock:
             if isinstance(self._source, Tables) and self._source.edges is None:  # it was trained on DataFrames
                 self._source = _source_with(self._source, cast(GraphInputs, given))
                 self._graph = LiveGraph(self._run.model, self._run.data, self._source, self._device)

@@ -14,6 +14,7 @@ from torch_geometric.datasets import KarateClub
 
 import lit_gnn
 from lit_gnn.data.loading import memory
+from lit_gnn.inference.columns import link_scores, logit_of
 from lit_gnn.inference.growing import GrowingGraph
 
 QUICK = {"trainer.max_epochs": 2, "report": False}
@@ -187,3 +188,18 @@ def test_predicting_is_not_refused_on_trainings_estimate(monkeypatch):
     assert "GB is free" in fails(f"fit {NODES} --data.loader full")
     same(predict(), before)
     assert "accuracy" in cli("test --ckpt_path run")
+
+
+def test_huge_logits_keep_their_order_as_scores():
+    logits = torch.tensor([-5e3, -900, -899.9, -40, 0, 11.99, 12.01, 37, 37.0001, 40, 800, 5e3])
+    scores = link_scores(logits)
+    assert (scores.diff() > 0).all() and scores[0] > 0 and scores[-1] < 1
+    assert scores.tolist() == pytest.approx(logits.double().sigmoid().tolist(), abs=1e-5)
+    assert [logit_of(score) for score in scores.tolist()] == pytest.approx(logits.tolist(), rel=1e-6)
+
+
+def test_a_kept_search_answers_as_a_fresh_one():
+    nodes, edges = write_tables()
+    model = lit_gnn.fit("link/tables", nodes=nodes, edges=edges, options=QUICK)
+    for asked in ({"top_k": 3}, {"top_k": 3, "candidates": ["n8", "n90"]}, {"top_k": 30}, {"top_k": 3, "ids": ["n7"]}):
+        same(model.predict(**asked), model.predict(**asked, nodes=nodes, edges=edges))

@@ -1,13 +1,35 @@
 """A network's outputs as the columns of a table, with the user's class names."""
 
+import math
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from torch import Tensor
 
 from lit_gnn.objectives import Classification, Link, Multilabel, Objective
 from lit_gnn.sparse import offsets
+
+
+# Past these logits a sigmoid is about to round to 0 or to 1, where the best pairs would tie.
+LOWEST, HIGHEST = -600.0, 12.0
+
+
+def link_scores(logits: Tensor) -> Tensor:
+    """The sigmoid, whose distance from 0 or 1 falls only as 1 / logit past its bounds."""
+    logits = logits.double()
+    inside = logits.clamp(LOWEST, HIGHEST)
+    shrink = torch.where(logits == inside, 1.0, inside / logits)
+    return torch.where(logits > HIGHEST, 1 - (-inside).sigmoid() * shrink, inside.sigmoid() * shrink)
+
+
+def logit_of(score: float) -> float:
+    """The inverse of `link_scores`."""
+    logit = math.log(score / (1 - score))
+    if logit > HIGHEST:
+        return HIGHEST / (1 + math.exp(HIGHEST)) / (1 - score)
+    return logit if logit >= LOWEST else LOWEST * math.exp(LOWEST) / score
 
 
 def name_labels(objective: Objective, y: Tensor) -> pa.Array:
@@ -25,7 +47,7 @@ def name_labels(objective: Objective, y: Tensor) -> pa.Array:
 
 def prediction_columns(objective: Objective, out: Tensor) -> dict[str, Any]:
     if isinstance(objective, Link):
-        return {"score": out.flatten().double().sigmoid().numpy()}
+        return {"score": link_scores(out.flatten()).numpy()}
     if objective.target.numbers:
         numbers = objective.target.columns(objective.decide(out))
         return {f"prediction_{one.name}": values.contiguous().numpy() for one, values in numbers}

@@ -28,6 +28,8 @@ from lit_gnn.tasks import Task
 NODE_TABLES = ("nodes", "target_nodes")  # by the place of their type
 # A node's inputs hold its neighbours' degrees, and labels two steps away. Without those, one step gives its own degree.
 FURTHER_STEPS = 2
+# After this many neighbourhoods of over half the graph with no update between, all nodes are predicted and kept.
+MOST_LARGE_CUTS = 3
 
 
 class LiveGraph:
@@ -41,6 +43,7 @@ class LiveGraph:
         self._changed: set[int] | None = None  # the nodes whose rows or edges changed since; None if none did
         self._database: DatabaseGraph | None = None
         self._growing: GrowingGraph | None = None
+        self._large_cuts = 0
 
     # Answering.
 
@@ -82,9 +85,10 @@ class LiveGraph:
         found = torch.stack([graph.find(place, column) for place in range(len(graph.base.types))])
         reject(column, (found < 0).all(0).numpy(), UNKNOWN_ID)
         nodes, edges = graph.around(found[found >= 0], self._steps or 0)
+        self._large_cuts += 2 * len(nodes) > graph.num_nodes
         if self._last is not None and changed.isdisjoint(nodes.tolist()):
             predictor = self._last
-        elif 2 * len(nodes) > graph.num_nodes > 50_000:  # then one pass over it all serves later questions too
+        elif self._large_cuts > MOST_LARGE_CUTS:
             predictor = self.predictor
         else:
             predictor = self._predictor_on(graph.cut(nodes, edges), keeps=False)
@@ -124,7 +128,7 @@ class LiveGraph:
                 nodes: Tensor = (
                     growing.add_edges(some) if name == "edges" else growing.add_nodes(known.index(name), some)
                 )
-                self._changed = self._changed or set()
+                self._changed, self._large_cuts = self._changed or set(), 0
                 self._changed.update(nodes.tolist())
 
     def _checked_rows(self, given: Any, name: str, base: Graph) -> Rows:

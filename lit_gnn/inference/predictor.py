@@ -1,5 +1,6 @@
 """A trained network and one graph, which answer questions."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -23,13 +24,14 @@ from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 from lit_gnn.inference.answers import Answer, Found
-from lit_gnn.inference.columns import blanked, name_labels, prediction_columns, vector_columns
+from lit_gnn.inference.columns import blanked, logit_of, name_labels, prediction_columns, vector_columns
 from lit_gnn.inference.growing import GrowingGraph
 from lit_gnn.inference.questions import Question
 from lit_gnn.nn import DiffPool
-from lit_gnn.schema import Inputs, Wanted
+from lit_gnn.schema import Batch, Inputs, Search, Wanted
 from lit_gnn.tasks import Task
 
+KEPT_SEARCHES = 3
 SPARE_IDS = ("(a new source)", "(a new target)")
 
 
@@ -56,6 +58,7 @@ class Predictor:
         if self.keeps and isinstance(self.problem, PairProblem):
             self.problem.view("predict").inputs.repeated = True  # so every batch reads the whole graph's embeddings
         self._holders: dict[Inputs, Task] = {}
+        self._searches: dict[int | None, Search] = {}  # by top_k, with the index that each has built
 
     @staticmethod
     def on(
@@ -234,14 +237,26 @@ class Predictor:
             raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
         sources = question.sources if question.ids is None else question.ids
         problem.ask(question.top_k, question.threshold, sources, question.candidates)
-        batcher = self.data.batcher
+        (nodes, search), batcher = problem.asked_search(), self.data.batcher
+        search.threshold = None if question.threshold is None else logit_of(question.threshold)
+        reuses = self.keeps and question.candidates is None
+        if reuses and (earlier := self._searches.get(question.top_k)):
+            search.factors, search.index = earlier.factors, earlier.index
+        batches = searching(problem, "predict", nodes, search, batcher.rank, batcher.ranks)
+
+        def remembered() -> Iterator[Batch]:
+            for batch in batches:
+                if reuses and batch.search is not None:
+                    others = [one for one in self._searches.items() if one[0] != question.top_k]
+                    self._searches = dict([*others[1 - KEPT_SEARCHES :], (question.top_k, batch.search)])
+                yield batch
 
         def columns(found: Found) -> dict[str, Any]:
             ranks = {"rank": found["ranks"].numpy()} if "ranks" in found else {}
             names = problem.prepared.layout.name_pairs(found["pairs"].t())
             return names | prediction_columns(self.task.objective, found["logits"]) | ranks
 
-        return Answer(searching(problem, "predict", *problem.asked_search(), batcher.rank, batcher.ranks), columns)
+        return Answer(Batches(remembered, len(batches)), columns)
 
     @cached_property
     def _node_ids(self) -> IdIndex:

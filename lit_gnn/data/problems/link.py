@@ -295,12 +295,16 @@ class LinkProblem(PairProblem):
             search.ranks_all = len(listed) <= FEW_CANDIDATES
         self._asked = nodes, search
 
+    @cached_property
+    def _all_edges(self) -> Sparse:
+        return self._matrix(slice(None))
+
     def asked_search(self) -> tuple[Tensor, Search]:
         """The sources and the search that `ask` has set."""
         if self._asked is None:
             raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
         sources, search = self._asked
-        known = self._matrix(slice(None)) if search.top_k and not self.counts_repeats else None
+        known = self._all_edges if search.top_k and not self.counts_repeats else None
         allowed = None if search.allowed is None else search.allowed.to(self.device)
         return sources, replace(search, group=self.new_search().group, allowed=allowed, known=known)
 

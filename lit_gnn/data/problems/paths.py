@@ -109,6 +109,11 @@ class PairDescriber:
         rank[order] = np.arange(len(order))
         return _strongest(self.normalised, self.width, rank)
 
+    @cached_property
+    def _middle_weights(self) -> np.ndarray:
+        """What a common neighbour adds to their count, to Adamic-Adar and to resource allocation."""
+        return np.stack([self.degree**0, 1 / np.log(self.degree + 2), 1 / (self.degree + 1)], 1)
+
     def _walks_onward(self, step: Any, walks: np.ndarray) -> np.ndarray:
         """For each node, the sum of `walks` over its neighbours in `step`: a bound on the nodes that they reach."""
         ones = csr_array((np.ones(step.nnz, np.float32), step.indices, step.indptr), step.shape)
@@ -148,8 +153,7 @@ class PairDescriber:
             three = _in_threads(lambda a, b: overlap(two, a, one, b), reach.searchsorted(a), b)
             count = adamic = resource = four = zero
         else:
-            per_middle = np.stack([self.degree**0, 1 / np.log(self.degree + 2), 1 / (self.degree + 1)], 1)
-            count, adamic, resource = overlap(self.links, u, self.links, v, per_middle).T
+            count, adamic, resource = overlap(self.links, u, self.links, v, self._middle_weights).T
             three, four = _in_threads(partial(_longer_paths, one, two), a, b)
             du, dv = (du, dv) if self.incoming is not None else (np.minimum(du, dv), np.maximum(du, dv))
         columns = [

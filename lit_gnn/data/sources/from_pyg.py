@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any
 
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
-from torch_geometric.datasets import Planetoid
+from torch_geometric.datasets import KarateClub, Planetoid
 
 from lit_gnn.data.graph import Graph, Source
 from lit_gnn.data.sources import given_splits, own_transforms
@@ -48,8 +48,10 @@ class FromPyG(Source):
         graphs, later = self._objects()
         graph = _one_graph(graphs)
         graph.later_transforms = later
-        if isinstance(self.dataset, Planetoid):  # its labels outside the masks are real ones
+        if isinstance(self.dataset, Planetoid | KarateClub):  # their labels outside the masks are real ones
             graph.types[0].items.y_rows = None
+        if isinstance(self.dataset, KarateClub):  # its only mask holds four nodes, too few to split
+            graph.types[0].items.split = None
         if get_idx_split := getattr(self.dataset, "get_idx_split", None):
             given_splits.obey_idx_split(graph, get_idx_split())
         if get_edge_split := getattr(self.dataset, "get_edge_split", None):
