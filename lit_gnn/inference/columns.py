@@ -11,7 +11,6 @@ from torch import Tensor
 from lit_gnn.objectives import Classification, Link, Multilabel, Objective
 from lit_gnn.sparse import offsets
 
-
 # Past these logits a sigmoid is about to round to 0 or to 1, where the best pairs would tie.
 LOWEST, HIGHEST = -600.0, 12.0
 
