@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
+from lit_gnn.sparse import Pattern
+
 
 def _ranked(scores: Tensor, hits: Tensor) -> tuple[Tensor, Tensor]:
     """Ranks in [0, 1), best first, and their hits.
@@ -48,3 +50,15 @@ def mean_reciprocal_rank(positive: Tensor, negative: Tensor) -> float:
     below, not_above = (torch.searchsorted(ordered, probe.contiguous(), right=r) for r in (False, True))
     rank = 1 + ordered.size(-1) - (below + not_above).double() / 2
     return float(rank.reciprocal().mean())
+
+
+def filtered_ranks(scores: Tensor, answer: Tensor, known: Pattern) -> Tensor:
+    """The rank of each row's answer among the columns that are not `known` answers too. Ties share their mean rank.
+
+    Overwrites `scores`.
+    """
+    own = scores.gather(1, answer.unsqueeze(1))
+    scores[known.row, known.col] = -torch.inf
+    scores.scatter_(1, answer.unsqueeze(1), -torch.inf)
+    rivals = scores.sub_(own).sign_().add_(1).sum(1) / 2  # a better score counts 1, and a tie a half
+    return 1 + rivals.masked_fill(~own.squeeze(1).isfinite(), torch.nan).float()

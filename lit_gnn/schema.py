@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn.block import Block
-from lit_gnn.sparse import Features, Sparse
+from lit_gnn.sparse import Features, Pattern, Sparse
 
 ObjectiveName = Literal["binary", "multiclass", "multilabel", "regression"]
 Wanted = Literal["outputs", "embeddings", "clusters"]
@@ -170,6 +170,16 @@ class Slates:
     count: int
 
 
+@dataclass
+class Facts:
+    """Makes a batch's items questions about a knowledge graph: `query[0]` holds the anchors, and `y` the relations."""
+
+    answers: Pattern | None  # [items, nodes] to learn or, outside training, to leave out of ranks and lists
+    rivals: tuple[Tensor, Tensor] | None = None  # the nodes in training's softmax, and how many each stands for
+    top_k: int | None = None  # to list; unless set, `query[1]` holds the answers to score
+    allowed: Tensor | None = None  # [nodes] a mask of those that may be listed
+
+
 @dataclass(eq=False)
 class Batch:
     """Full-batch, sampled and multi-device loaders all make this.
@@ -189,6 +199,7 @@ class Batch:
     wanted: Wanted = "outputs"  # by predict
     search: Search | None = None
     slates: Slates | None = None
+    facts: Facts | None = None
     supervised: int = 0  # the items of this step over all ranks
 
     @staticmethod

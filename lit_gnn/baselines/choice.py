@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from lit_gnn.baselines import features_only, labels, links
+from lit_gnn.baselines import facts, features_only, labels, links
 from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
 from lit_gnn.baselines.trees_alone import trees_alone
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.data.problems.link import LinkProblem
+from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.tasks import LinkTask, Task
 
 DESCRIPTIONS = {
@@ -22,6 +23,7 @@ DESCRIPTIONS = {
     "bias": "the mean plus a number for each end",
     "adamic_adar": "a weighted count of common neighbours",
     "popularity": "the partners with the most edges, or with the most of late",
+    "frequency": "the nodes that most often complete the relation",
     "repeats": "the partners that the source has met most, or most lately",
     "item_knn": "the targets that share most sources with the source's own",
     "ease": "a linear item-to-item model, in closed form",
@@ -40,6 +42,8 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
     def cut(scores: Callable[[], Predictor]) -> Callable[[], Contender]:
         return best(lambda: [with_cut(problem, scores())])
 
+    if isinstance(problem, TripleProblem):
+        return {"frequency": partial(facts.frequency, model, problem)}
     if isinstance(problem, LinkProblem) and isinstance(model, LinkTask):
         return links.baselines(model, problem)
 

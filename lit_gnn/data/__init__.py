@@ -1,4 +1,4 @@
-from lit_gnn.data.modules import BaseData, EdgeData, GraphData, LinkData, NodeData
+from lit_gnn.data.modules import BaseData, EdgeData, GraphData, LinkData, NodeData, TripleData
 from lit_gnn.data.problems.splits import Split
 from lit_gnn.data.problems.transforms import GivenTransform
 from lit_gnn.data.sources import TU, Database, Example, FromPyG, IsomorphicPairs, Molecules, Planetoid, Source, Tables
@@ -20,4 +20,5 @@ __all__ = [
     "Split",
     "TU",
     "Tables",
+    "TripleData",
 ]

@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 from torch_geometric.transforms import BaseTransform
 
 from lit_gnn.data.graph import Source
-from lit_gnn.data.loading import memory
+from lit_gnn.data.loading import facts, memory
 from lit_gnn.data.loading.as_of import usual_as_of_fanout
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches
@@ -26,6 +26,7 @@ from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.node import NodeProblem
 from lit_gnn.data.problems.recommend import RecommendProblem
 from lit_gnn.data.problems.splits import Split
+from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Needs, Request, Sizes, TreeRows
@@ -299,6 +300,30 @@ class LinkData(BaseData):
             return super().predict_dataloader()
         sources, search = self.problem.asked_search()
         return searching(self.problem, "predict", sources, search, self.batcher.rank, self.batcher.ranks)
+
+
+class TripleData(BaseData):
+    """The facts of a knowledge graph. A step's items are questions: a node and a relation, with all their answers."""
+
+    problem: TripleProblem
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.loader == "sampled" or self.fanout:
+            raise UserError("A fact is ranked against all nodes, so triples take the whole graph, not samples.")
+        self.loader, self.problem = "full", TripleProblem(*self.common)
+
+    def train_dataloader(self) -> Batches:
+        return facts.training(self.batcher, lambda: self.trainer.current_epoch if self.trainer else 0)
+
+    def val_dataloader(self) -> Batches:
+        if self.trainer is None or self.trainer.state.fn != "fit":
+            return self.scoring_loader("val")
+        # The usual filter knows the test facts, and these must not pick the epoch.
+        return facts.asking(self.batcher, "val", self.problem.examples("val"), self.problem.answers_before_test())
+
+    def scoring_loader(self, stage: str) -> Batches:
+        return facts.asking(self.batcher, stage, self.problem.examples(stage), self.problem.every_answer)
 
 
 class GraphData(BaseData):

@@ -44,7 +44,7 @@ def bootstrap(own: Contender, y: Tensor, metric: str, rival: Contender | None = 
         values = [one.objective.metric(metric, one.out[rows], y[rows]) for one in (own, rival) if one]
         return float(np.subtract.reduce(np.array(values, float)))  # NaN where it is undefined
 
-    counts_negatives = metric == "mrr" or metric.startswith("hits@")
+    counts_negatives = isinstance(own.objective, Link) and (metric == "mrr" or metric.startswith("hits@"))
     share, rng = 1.0 if counts_negatives else min(1.0, MOST_ITEMS / len(y)), np.random.default_rng(0)
     scores = [score(_resample(own.objective, y, share, rng)) for _ in range(ROUNDS)]
     low, middle, high = np.nanquantile(scores, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2])

@@ -156,7 +156,7 @@ def _bands(values: Tensor, count: int) -> list[tuple[str, Tensor]]:
 
 
 def by_degree(found: Findings, axes: Any) -> str:
-    metric = found.metric if found.problem.has_labels else "auroc"  # the others depend on the number of negatives
+    metric = "auroc" if found.problem.kind == "Link" else found.metric  # the others depend on the number of negatives
     bands = _bands(found.degrees(found.query[..., found.some], found.some), int(np.clip(len(found.some) // 25, 1, 5)))
     for one in found.contenders.values():
         groups = (found.some[mask] for _, mask in bands)
@@ -215,6 +215,8 @@ def stages(found: Findings, axes: Any) -> str:
 
 def plots_for(found: Findings) -> dict[str, Callable[[Findings, Any], str]]:
     kind = found.target.objective
+    if kind == "ranks":
+        return {"Validation score": monitored, "Score by degree": by_degree, "Embeddings": embedding_map}
     classes = kind != "regression"
     offered = [
         ("Loss", losses, True),

@@ -87,7 +87,7 @@ def add_report(
             "report.html",
             title=f"Predicting {found.target.name} for {problem.level}" if problem.has_labels else "Predicting links",
             alerts=leaks + failures,
-            summary=summary + [LINK_SCORES] * (not problem.has_labels),
+            summary=summary + [LINK_SCORES] * (problem.kind == "Link"),
             plots=plots,
             tables=tables,
             data="\n".join(data_lines(batcher, model)),

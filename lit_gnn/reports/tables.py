@@ -10,7 +10,7 @@ from lit_gnn.objectives import Classification
 from lit_gnn.reports.findings import MODEL, Findings
 from lit_gnn.reports.page import Table
 
-MISTAKES = 20
+MISTAKES, RELATIONS = 20, 50
 
 
 def scores(found: Findings, title: str) -> Table:
@@ -70,7 +70,21 @@ def mistakes(found: Findings, title: str) -> Table:
     return Table(title, caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
+def relations(found: Findings, title: str) -> Table:
+    count, rows = len(found.target.classes), []
+    relation, backwards = found.y % count, found.y >= count
+    sizes = relation.bincount(minlength=count) // 2
+    for place in sizes.argsort(descending=True, stable=True)[: min(RELATIONS, int(sizes.count_nonzero()))].tolist():
+        sides = [(relation == place) & (backwards == side) for side in (False, True)]
+        mrr = [found.objective.metric("mrr", found.out[side], found.y[side]) for side in sides]
+        rows.append([found.target.classes[place], int(sizes[place]), *mrr])
+    columns = ["relation", "test facts", "mrr of tails", "mrr of heads"]
+    return Table(title, "The most common relations of the test part.", columns, rows)
+
+
 def tables_for(found: Findings) -> dict[str, Callable[[Findings, str], Table]]:
+    if found.target.objective == "ranks":
+        return {"Test scores": scores, "Relations": relations}
     if found.target.objective == "regression":
         return {"Test scores": scores, "Largest errors": mistakes}
     return {"Test scores": scores, "Classes": classes, "Most confident mistakes": mistakes}

@@ -48,7 +48,7 @@ def verdict(found: Findings, every_baseline_ran: bool) -> list[str]:
 
 
 def _cautions(found: Findings) -> list[str]:
-    if not found.problem.has_labels:
+    if found.problem.kind == "Link":
         cold = float((found.degrees(found.query[:, found.y == 1]) == 0).float().mean())
         text = (
             f"{cold:.0%} of the test links have an end with no known edge. A model can score by spotting such ends "

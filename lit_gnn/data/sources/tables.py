@@ -13,6 +13,7 @@ from lit_gnn.data.tables.ends import find_ends, named_ends
 from lit_gnn.data.tables.ids import distinct_ids, id_keys, id_text, lookup
 from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, stray_ids
 from lit_gnn.data.tables.reading import MISSING, TableLike, files_of, read_table
+from lit_gnn.data.tables.relations import find_relation, read_relations
 from lit_gnn.data.tables.special import (
     TYPES,
     check_thousands,
@@ -41,6 +42,7 @@ class Tables(Source):
             date, tokens, text or vector; decimal_point, decimal_comma, date_dmy or date_mdy also fix the spelling.
         time: The column of dates or numbers that says when an edge or a node appeared.
         weight: The column of edge weights.
+        relation: The column that says which relation each edge is of; `auto` finds it.
         directed: Whether an edge runs from its source to its target only. Unless set, only if the file says so.
         bipartite: Whether sources and targets are two kinds of node, with separate ids. Likewise.
         encoding: The encoding of text files that are neither Unicode nor Windows-1252, such as gb18030.
@@ -65,6 +67,7 @@ class Tables(Source):
         encoding: str | None = None,
         header: bool | None = None,
         missing: list[str] | None = None,
+        relation: str | None = None,
     ) -> None:
         self.nodes = nodes
         self.edges = edges
@@ -76,6 +79,7 @@ class Tables(Source):
         self.types = types
         self.time = time
         self.weight = weight
+        self.relation = relation
         self.directed = directed
         self.bipartite = bipartite
         self.encoding = encoding
@@ -118,6 +122,7 @@ class Tables(Source):
         if not edges.count and not (several and nodes):
             raise UserError(f"{edges.name} has no rows. A graph needs at least one edge.")
         edge_graphs = roles.take(edges, edges.find("graph"), "the graph id") if several else None
+        relation = self._relation(edges, roles)
         ends = self._ends(edges, sides, False if several else bipartite, roles)
         if several:
             if bipartite:
@@ -139,6 +144,8 @@ class Tables(Source):
             counts = dict(zip(SIDES, (len(first.keys), len(second.keys)), strict=True))
         types = [NodeType(name, count) for name, count in counts.items()]
         graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), self._directed(edges), types, absent=absent)
+        if relation:
+            graph.relations, graph.relation = read_relations(relation, len(types) - 1, graph.relations[0].symmetric)
         by_option = {"nodes": nodes, "target_nodes": targets, "edges": edges, "graphs": graphs}
         graph.id_columns = {option: table.id_names for option, table in by_option.items() if table}
         for table in tables:
@@ -174,7 +181,7 @@ class Tables(Source):
     def _table(self, given: TableLike | None, option: str, ids: list[pa.ChunkedArray] | None = None) -> Table | None:
         if given is None:
             return None
-        names = [name for name in (self.id, self.time, self.weight, *(self.ends or [])) if name]
+        names = [name for name in (self.id, self.time, self.weight, self.relation, *(self.ends or [])) if name]
         id_names = self.id_columns.get(option, [])
         title = f"the {option} DataFrame"
         table = read_table(
@@ -232,6 +239,12 @@ class Tables(Source):
         claimed = [table.find(name) for name in ("split", self.time, self.weight, *(self.ignore or []))]
         names = {column.name for column in claimed if column}
         return replace(table, columns={name: one for name, one in table.columns.items() if name not in names})
+
+    def _relation(self, edges: Table, roles: "_Roles") -> Column | None:
+        if self.relation is None:
+            return None
+        ends = edges.find_all(self.ends or []) or named_ends(edges) or []
+        return roles.take(edges, find_relation(self._spare(edges), self.relation, ends), "the relation")
 
     def _ends(self, edges: Table, sides: list[Table], bipartite: bool | None, roles: "_Roles") -> list[Column]:
         if not (ends := edges.find_all(self.ends or []) or named_ends(edges)):

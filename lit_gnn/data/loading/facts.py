@@ -1,0 +1,82 @@
+"""Batches of questions about a knowledge graph: an anchor and a relation, whose answers are nodes."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_gnn.data.keys import mix, order_of
+from lit_gnn.data.loading.batcher import Batcher
+from lit_gnn.data.loading.batches import Batches, Examples
+from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.base import USUAL_HIDE
+from lit_gnn.data.problems.triple import Answers, TripleProblem
+from lit_gnn.schema import Batch, Facts, derive_seed
+from lit_gnn.sparse import Pattern
+
+QUESTIONS_A_STEP = 1024
+DRAWN = 2048  # rivals of a step; a graph with at most twice as many nodes uses them all
+SCORES_AT_ONCE = 2**23
+
+
+def _batch(batcher: Batcher, view: View, examples: Examples, answers: Answers | None, **options: object) -> Batch:
+    """This rank's share of the examples, whose first row of `query` holds the anchors and whose `y` the relations."""
+    device, (mine, size) = batcher.problem.device, examples.shard(batcher.rank, batcher.ranks)
+    assert mine.y is not None and mine.items is not None
+    known = None if answers is None else answers.of(mine.query[0], mine.y).to(device)
+    weight = None if mine.weight is None else mine.weight.to(device)
+    facts = Facts(known, **options)  # type: ignore[arg-type]
+    return Batch(view.inputs, mine.query.to(device), mine.items, size, mine.y.to(device), weight, facts=facts)
+
+
+def _rivals(answers: Pattern, by_key: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The nodes in a step's softmax, ascending, and how many each stands for: its answers, and a draw of the rest."""
+    stands_for = torch.zeros(len(by_key))
+    stands_for[by_key[rng.choice(len(by_key), DRAWN, replace=False)]] = len(by_key) / DRAWN
+    stands_for[answers.col] = 1
+    nodes = stands_for.nonzero().squeeze(1)
+    return nodes, stands_for[nodes]
+
+
+def training(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
+    """Each question comes once with all of its answers, which costs a fraction of asking once for each fact.
+
+    An encoder that passes messages would read the answers from them, so it is trained on hidden facts, in rounds.
+    """
+    problem = cast(TripleProblem, batcher.problem)
+    layout, rows = problem.prepared.layout, problem.prepared.parts.items("train")
+    rows, by_key = rows[order_of(problem.prepared.keys[rows])], order_of(layout.node_keys)
+    hides = batcher.needs.hops != 0
+    rounds = min(round(1 / (problem.split.hide or USUAL_HIDE)), len(rows)) if hides else 1
+    every = problem.answers(rows)
+    # A round holds fewer questions than all facts do, and its number of steps must be known now.
+    steps = math.ceil(len(every) / (batcher.batch_size or QUESTIONS_A_STEP) / math.sqrt(rounds))
+    steps = min(steps, len(rows) // rounds) if hides else steps
+
+    def batches() -> Iterator[Batch]:
+        rng = np.random.default_rng(derive_seed(problem.seed, epoch()))
+        for group in rows[rng.permutation(len(rows))].tensor_split(rounds):
+            view = problem.view_without("train", group) if hides else problem.view("train")
+            answers = problem.answers(group) if hides else every
+            order = order_of(mix(layout.node_keys[answers.anchor], answers.relation))[rng.permutation(len(answers))]
+            for step in order.repeat(math.ceil(steps / len(order))).tensor_split(steps):
+                anchor, relation = answers.anchor[step], answers.relation[step]
+                wanted = answers.of(anchor, relation)
+                rivals = _rivals(wanted, by_key, rng) if layout.num_nodes > 2 * DRAWN else None
+                rivals = rivals and (rivals[0].to(problem.device), rivals[1].to(problem.device))
+                examples = Examples(anchor.unsqueeze(0), relation, wanted.counts / len(wanted.col))
+                batch = _batch(batcher, view, examples, answers, rivals=rivals)
+                batch.supervised = len(wanted.col)
+                yield batch
+
+    return Batches(batches, rounds * steps)
+
+
+def asking(batcher: Batcher, stage: str, examples: Examples, known: Answers | None, **options: object) -> Batches:
+    """Batches that score every node for each example. The `known` answers are left out of ranks and lists."""
+    problem = batcher.problem
+    chunks = examples.chunks(max(1, SCORES_AT_ONCE // problem.prepared.layout.num_nodes) * batcher.ranks)
+    return Batches(lambda: (_batch(batcher, problem.view(stage), one, known, **options) for one in chunks), len(chunks))
