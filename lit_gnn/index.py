@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_gnn.sparse import Pattern, offsets, places_in_runs
+from lit_gnn.sparse import Pattern, offsets, pair_dot, places_in_runs
 
 INDEXED_FROM = 2**15  # vectors; fewer are all scored
 KEPT = 0.998  # of the exact lists of the trial queries
@@ -19,6 +19,7 @@ TRIAL_QUERIES = 512
 OPTIMISM = 2.5  # a page promises its mean score plus this many deviations
 USEFUL_SHARE = 0.4  # of the pages; an index that reads more is slower than the exact search
 SCORES_AT_ONCE = 2**24
+FEW_QUERIES = 4
 RUN = 16  # scores that `largest` compares at a time
 
 
@@ -102,9 +103,13 @@ class Pages:
         needed = int(turn.gather(1, self.place[exact] // self.page_size).double().quantile(KEPT)) + 1
         return min(max(round(MARGIN * needed), 4 + 4 * count // self.page_size), len(self.pages))
 
-    def search(self, queries: Tensor, count: int, without: Pattern) -> tuple[Tensor, Tensor]:
-        read = self._promise(queries).topk(self.reads, sorted=False).indices
-        visits = torch.arange(read.numel(), device=read.device)
+    def _scores(self, queries: Tensor, read: Tensor, visits: Tensor) -> Tensor:
+        """[visits, page size], where each query visits the pages in its row of `read`."""
+        if len(queries) <= FEW_QUERIES:  # they share no pages, and a product for each page would cost more
+            rows = (read.view(-1, 1) * self.page_size + torch.arange(self.page_size, device=read.device)).flatten()
+            readers = torch.arange(len(queries), device=read.device).repeat_interleave(len(rows) // len(queries))
+            scores = pair_dot(queries, self.pages.flatten(0, 1), torch.stack([readers, rows]))
+            return scores.view(len(visits), -1) + self.padding[read.flatten()]
         by_page, order = Pattern.of(read.flatten(), visits // self.reads, len(self.pages), len(queries))
         scores = queries.new_empty(read.numel(), self.page_size)
         starts = by_page.rowptr.tolist()
@@ -112,7 +117,12 @@ class Pages:
             span = slice(starts[page], starts[page + 1])
             readers = queries.index_select(0, by_page.col[span])
             scores.index_copy_(0, order[span], torch.addmm(self.padding[page], readers, self.pages[page].t()))
+        return scores
 
+    def search(self, queries: Tensor, count: int, without: Pattern) -> tuple[Tensor, Tensor]:
+        read = self._promise(queries).topk(self.reads, sorted=False).indices
+        visits = torch.arange(read.numel(), device=read.device)
+        scores = self._scores(queries, read, visits)
         visit_of = read.new_full((len(queries), len(self.pages)), -1).scatter_(1, read, visits.view_as(read))
         place = self.place[without.col]
         visit = visit_of[without.row, place // self.page_size]

@@ -14,8 +14,10 @@ from torch_geometric.datasets import KarateClub
 
 import lit_gnn
 from lit_gnn.data.loading import memory
+from lit_gnn.index import Pages
 from lit_gnn.inference.columns import link_scores, logit_of
 from lit_gnn.inference.growing import GrowingGraph
+from lit_gnn.sparse import Pattern
 
 QUICK = {"trainer.max_epochs": 2, "report": False}
 
@@ -203,3 +205,12 @@ def test_a_kept_search_answers_as_a_fresh_one():
     model = lit_gnn.fit("link/tables", nodes=nodes, edges=edges, options=QUICK)
     for asked in ({"top_k": 3}, {"top_k": 3, "candidates": ["n8", "n90"]}, {"top_k": 30}, {"top_k": 3, "ids": ["n7"]}):
         same(model.predict(**asked), model.predict(**asked, nodes=nodes, edges=edges))
+
+
+def test_one_query_reads_its_pages_as_many_do():
+    queries, vectors = (torch.randn(count, 8, generator=torch.Generator().manual_seed(count)) for count in (50, 3000))
+    pages = Pages(queries, vectors, 5)
+    skipped = Pattern(torch.arange(51), (queries @ vectors.t()).argmax(1), 3000)
+    together = pages.search(queries, 5, skipped)
+    alone = pages.search(queries[:2], 5, skipped.rows(torch.arange(2))[0])
+    assert alone[1].equal(together[1][:2]) and alone[0].allclose(together[0][:2], atol=1e-5)

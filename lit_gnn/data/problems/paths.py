@@ -68,6 +68,8 @@ def _ones(pattern: Pattern) -> Any:
 def _in_threads(work: Callable[..., np.ndarray], *ends: np.ndarray) -> np.ndarray:
     """SciPy's sparse kernels use one core each, and release the interpreter."""
     count = min(torch.get_num_threads(), len(ends[0]) // 1024 + 1)
+    if count == 1:
+        return work(*ends)
     with ThreadPoolExecutor(count) as pool:
         return np.concatenate(list(pool.map(work, *(np.array_split(end, count) for end in ends))), -1)
 
