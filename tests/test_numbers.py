@@ -24,6 +24,7 @@ from lit_gnn.nn.trees import fit_trees
 from lit_gnn.objectives import Binary
 from lit_gnn.regression import deviance
 from lit_gnn.reports import report
+from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.reports.interval import clearly_differ
 from lit_gnn.schema import Target, TreeRows
 
@@ -172,3 +173,20 @@ def test_renamed_items_are_not_scored_and_truly_new_ones_are(task):
         assert "under other ids" in fails("test --ckpt_path run")
     write(1, "^.")
     assert "test" in cli("test --ckpt_path run")
+
+
+@pytest.mark.parametrize("task", ["node", "weight", "edge", "graph"])
+def test_a_column_of_another_table_that_gives_the_target_away_is_named(task):
+    nodes, edges = write_tables(300)
+    kind = nodes.set_index("id").kind
+    if task == "graph":
+        members, graphs = pd.read_csv("gn.csv"), pd.read_csv("g.csv")
+        members.assign(told=members.graph.map(graphs.set_index("graph").label)).to_csv("gn.csv", index=False)
+    elif task == "edge":
+        edges.assign(stars=edges.source.map(kind)).to_csv("e.csv", index=False)
+        nodes.rename(columns={"kind": "told"}).to_csv("n.csv", index=False)
+    else:
+        both = pd.concat([edges, edges.rename(columns={"source": "target", "target": "source"})]).drop(columns="stars")
+        both.assign(told=both.source.map(kind).map({"ant": 1, "bee": 5, "cat": 9})).to_csv("e.csv", index=False)
+    flags = TASKS.get(task, f"{TASKS['node']} --data.source.weight told") + " --data.source.directed true"
+    assert [line.split("'")[1] for line in giveaways(prepared(flags).problem)] == ["told"]
