@@ -66,7 +66,7 @@ def _source_with(source: Source, inputs: GraphInputs) -> Source:
     """A source like this one, with the inputs in place of its own."""
     _source_flags(inputs)
     if "data" in inputs:
-        return FromPyG(inputs["data"])
+        return FromPyG(inputs["data"], getattr(source, "transform_first", False))
     if "path" in inputs and not hasattr(source, "path"):
         raise UserError("`path` is for molecules and databases, and this model was trained on neither.")
     changed = copy(source) if isinstance(source, Tables) or not inputs or "path" in inputs else Tables()

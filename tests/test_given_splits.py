@@ -9,8 +9,8 @@ import pytest
 import torch
 from kit import LINKS, cli, prepared, write_tables
 from test_own_models import QUICK, one_graph
-from torch_geometric.data import InMemoryDataset
-from torch_geometric.transforms import RandomLinkSplit
+from torch_geometric.data import HeteroData, InMemoryDataset
+from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 import lit_gnn
 from lit_gnn.data import EdgeData, FromPyG, GraphData, LinkData, NodeData, Split
@@ -90,6 +90,18 @@ def test_edge_labels_follow_edge_label_index_even_where_the_lengths_agree():
     for stage in ("train", "test"):
         assert problem.examples(stage).y.equal(problem.examples(stage).query.sum(0) % 2)
     assert pairs_of(problem.view("predict").block.edge_index) <= pairs_of(data.edge_index)
+
+
+def test_a_typed_graphs_link_split_is_obeyed():
+    torch.manual_seed(0)
+    data, rates = HeteroData(), ("user", "rates", "film")
+    data["user"].x, data["film"].x = torch.randn(30, 3), torch.randn(20, 3)
+    data[rates].edge_index = (torch.rand(30, 20) < 0.3).nonzero().t()
+    parts = RandomLinkSplit(edge_types=rates, rev_edge_types=("film", "rev_rates", "user"))(ToUndirected()(data))
+    examples, test = LinkData(FromPyG(list(parts))).problem.examples("test"), parts[2][rates]
+    for label in (0, 1):
+        expected = test.edge_label_index[:, test.edge_label == label] + torch.tensor([[20], [0]])  # films come first
+        assert pairs_of(examples.query[:, examples.y == label]) == pairs_of(expected)
 
 
 @pytest.mark.parametrize("has_split", [False, True])

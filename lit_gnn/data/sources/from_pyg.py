@@ -7,9 +7,9 @@ from typing import Any
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.datasets import KarateClub, Planetoid
 
-from lit_gnn.data.graph import Graph, Source
+from lit_gnn.data.graph import STAGES, Graph, Source
 from lit_gnn.data.sources import given_splits, own_transforms
-from lit_gnn.data.sources.hetero import typed_graph_of
+from lit_gnn.data.sources.hetero import typed_graph_of, typed_pairs
 from lit_gnn.data.sources.pyg import checked, graph_of
 from lit_gnn.errors import UserError
 
@@ -64,9 +64,12 @@ class FromPyG(Source):
 
 def _one_graph(graphs: list[Any]) -> Graph:
     if any(isinstance(graph, HeteroData) for graph in graphs):
-        if len(graphs) > 1:
+        graph = typed_graph_of(graphs[0])
+        parts = [typed_pairs(data, graph) for data in graphs[: len(STAGES)]]
+        if len(graphs) > 1 and not (len(graphs) == len(STAGES) and all(parts)):
             raise UserError("Many HeteroData graphs cannot be read. Give one, or call to_homogeneous() on each.")
-        return typed_graph_of(graphs[0])
+        graph.pairs = parts[0] if len(graphs) == 1 else given_splits.joined_parts(parts)
+        return graph
     graphs = [checked(data) for data in graphs]
     if given_splits.is_link_split(graphs):
         graph = graph_of(graphs[0])

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from lit_gnn.data.edges import edge_codes
-from lit_gnn.data.graph import Graph, Items, NodeType, Relation
+from lit_gnn.data.graph import Graph, Items, NodeType, Pairs, Relation
+from lit_gnn.data.sources.given_splits import labelled_pairs
 from lit_gnn.data.sources.pyg import as_features, node_items, numbered
 from lit_gnn.errors import UserError
 
@@ -53,6 +54,8 @@ def _edge_type(key: tuple[str, str, str], data: HeteroData, types: list[NodeType
             raise UserError(f"The edge type '{name}' names a node outside the {types[place].count} of '{end}'.")
         row += sum(one.count for one in types[:place])
     values = {key: store[key].cpu() for key in ("edge_attr", "edge_weight", "edge_time", "edge_label") if key in store}
+    if "edge_label_index" in store:  # the labels are those pairs', and not the edges'
+        values.pop("edge_label", None)
     if "time" in store:
         values.setdefault("edge_time", store.time.cpu())
     for attribute, value in values.items():
@@ -116,3 +119,17 @@ def typed_graph_of(data: HeteroData) -> Graph:
         edges=edges,
         weight=None if weight is None else weight.float(),
     )
+
+
+def typed_pairs(data: HeteroData, graph: Graph) -> Pairs | None:
+    """The pairs to score, as the graph's nodes. Only a graph of one relation has pair tasks."""
+    names = [one.name for one in graph.types]
+    for key in data.edge_types if len(graph.relations) == 1 else ():
+        if pairs := labelled_pairs(data[key], graph.num_nodes):
+            places = [names.index(key[0]), names.index(key[2])]
+            if any((ends >= graph.types[place].count).any() for ends, place in zip(pairs.index, places, strict=True)):
+                raise UserError(f"edge_label_index of '{' '.join(key)}' names a node that its type does not have.")
+            index = pairs.index + torch.tensor([[graph.starts[place]] for place in places])
+            pairs.index = index if places[0] == graph.relations[0].source else index.flip(0)
+            return pairs
+    return None
