@@ -192,6 +192,7 @@ class GrowingGraph:
             if base.pairs and len(nodes) == len(number)
             else None,
             notes=[],
+            compared=True,
         )
 
 

@@ -19,9 +19,11 @@ def evaluate(flags: str, metric: str | None = None) -> tuple[str, float]:
 
 
 def best(args: Namespace) -> None:
-    """Each *_best config over 10 seeds or folds."""
+    """Each *_best config over 10 seeds or folds, and the node configs over 5 random splits too."""
     header("Accuracy", "config", "test", "seconds a run")
-    runs = {f"{task}/{name}_best": "" for task in ("node", "link") for name in ("cora", "citeseer", "pubmed")}
+    graphs = ("cora", "citeseer", "pubmed")
+    runs = {f"{task}/{name}_best": "" for task in ("node", "link") for name in graphs}
+    runs |= {f"node/{name}_best --data.split.kind random": "--seeds 5" for name in graphs}
     runs |= {
         f"graph/{name}_best": f"--data.split.file {DATASETS}/folds/{file}_splits.json" for name, file in FOLDS.items()
     }
@@ -61,7 +63,7 @@ def defaults(args: Namespace) -> None:
 
     graphs = {f"{name}": tables(generate(name, WORK / "kinds", seed=1), "csv") + " --data.target y" for name in KINDS}
     graphs["facebook"] = f"{tables(TABLES / 'facebook', 'csv')} --data.target page_type"
-    graphs["chameleon"] = f"{tables(TABLES / 'chameleon', 'csv')} --data.target traffic"
+    graphs["chameleon"] = f"{tables(TABLES / 'chameleon', 'csv')} --data.target traffic --model.loss mae"
     graphs |= {name: f"--data.source Planetoid --data.source.name {name}" for name in ("Cora", "CiteSeer", "PubMed")}
     header(
         "Untuned defaults", "graph", "metric", "node/tables", "GCN", "boosted trees", "link/tables AUC", "Adamic-Adar"

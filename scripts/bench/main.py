@@ -11,6 +11,7 @@ import accuracy
 import chemistry
 import fine_tuning
 import gpu
+import serving
 import speed
 
 # A suite takes the parsed arguments and prints its table. Its docstring is its line in --help.
@@ -22,6 +23,7 @@ FUNCTIONS = [
     gpu.gpu,
     speed.commands,
     speed.scale,
+    serving.serving,
     accuracy.best,
     accuracy.defaults,
     accuracy.pretraining,

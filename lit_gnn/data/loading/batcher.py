@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Sampler
 from lit_gnn.data.problems.base import Job, Problem
-from lit_gnn.schema import Batch, Inputs, Needs, Wanted, derive_seed
+from lit_gnn.schema import Batch, Inputs, Needs, derive_seed
 
 
 @dataclass
@@ -104,11 +104,6 @@ class Batcher:
 
     def scoring(self, stage: str) -> Batches:
         return self.jobs([self._stage(stage)])
-
-    def predicting(self, wanted: Wanted) -> Batches:
-        jobs = self.problem.asked_jobs() if wanted == "outputs" else self.problem.embedding_jobs()
-        batches = self.jobs(jobs)
-        return Batches(lambda: (replace(batch, wanted=wanted) for batch in batches), len(batches))
 
     def jobs(self, jobs: list[Job], keep: bool = False) -> Batches:
         jobs, size = [job for job in jobs if len(job[1])], self.sampler.scored_at_once(self.step_size, self.ranks)

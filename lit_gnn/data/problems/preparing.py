@@ -91,7 +91,8 @@ def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
     parts.time = read.subject.time if read.kind == "time" and problem.has_labels else None
     problem.finish_labels(read.subject, read.layout, parts)
     preprocessor = Preprocessor.from_state(stored["preprocessor"], problem.features.text_model)
-    read.graph.notes += preprocessor.changed_columns(read.graph)
+    if not read.graph.compared:
+        read.graph.notes += preprocessor.changed_columns(read.graph)
     return _encode(problem, read, parts, preprocessor, stored["learnt"])
 
 

@@ -81,8 +81,8 @@ def recalled_parts(stored: dict[str, Any], subject: "Subject", level: str, notes
     assert parts.fresh is not None
     if parts.fresh.all():
         notes.append(
-            f"The data has changed since training, and has none of its {level}. If they are here under "
-            "other ids, as when 007 is read as 7, a test score counts them as new and is not to be trusted."
+            f"The data has changed since training, and has none of its {level}. If it should, check that the ids "
+            "are read alike: 007 is not 7."
         )
     elif new := int((parts.fresh & parts.scored).sum()):
         notes.append(
