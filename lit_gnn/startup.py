@@ -31,18 +31,28 @@ def peak_mb() -> int:
 
 
 def _import_torchmetrics_lightly() -> None:
-    """It imports matplotlib and scipy.signal if it finds them, for plots and audio: a quarter of our start."""
+    """It imports matplotlib, scipy.signal and transformers if it finds them, for plots, audio and text."""
     from unittest.mock import patch
 
     from lightning_utilities.core import imports
 
-    hidden = ("matplotlib",), ("scipy",)
+    hidden = ("matplotlib",), ("scipy",), ("transformers",), ("transformers>=4.4.0",), ("transformers>=4.10.0",)
     has_package, requirement = imports.package_available, imports.RequirementCache
     with (
         patch.object(imports, "package_available", lambda name: name != "scipy" and has_package(name)),
         patch.object(imports, "RequirementCache", lambda *a, **k: a[:1] not in hidden and requirement(*a, **k)),
     ):
         import_module("torchmetrics")
+
+
+def _import_pyg_lightly() -> None:
+    """It imports transformers if it finds it, to annotate its language models."""
+    if "transformers" not in sys.modules:
+        sys.modules["transformers"] = None  # type: ignore[assignment]  # so that importing it fails
+        try:
+            import_module("torch_geometric")
+        finally:
+            del sys.modules["transformers"]
 
 
 def _silence_teardown() -> None:
@@ -62,6 +72,7 @@ def tune_process(module: str) -> None:
         # On AMD's Zen 4, NumPy's AVX-512 sort is six times slower than its AVX2 one.
         os.environ.setdefault("NPY_DISABLE_CPU_FEATURES", "X86_V4 AVX512_ICL AVX512_SPR")
     _import_torchmetrics_lightly()
+    _import_pyg_lightly()
     import_module(module)
     # Weight decay drives dead weights towards zero, where arithmetic is slow. New threads inherit this.
     import_module("torch").set_flush_denormal(True)

@@ -135,7 +135,8 @@ def test_a_normal_run_is_quiet_and_imports_only_what_it_uses():
     lines = run.stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert run.returncode == 0 and all(line.startswith("import time:") for line in lines)
-    assert "torch" in imported and not imported & {"wandb", "optuna", "matplotlib", "sklearn", "pyarrow.csv"}
+    unused = {"wandb", "optuna", "matplotlib", "sklearn", "pyarrow.csv", "transformers.utils"}
+    assert "torch" in imported and not imported & unused
     assert len(run.stdout.splitlines()) < 22
     version = process("--version", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert version.stdout == f"lit-gnn {lit_gnn.__version__}\n" and "torch" not in version.stderr
