@@ -54,7 +54,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             "best.ckpt anew with `lit-gnn fit --ckpt_path RUN/last.ckpt`."
         ) from error
     own = checkpoint.get("lit_gnn") if isinstance(checkpoint, dict) else None
-    if not isinstance(own, dict) or not isinstance(own.get("format"), int):
+    if not isinstance(own, dict) or not isinstance(own.get("format"), int) or own.get("data", {}) is None:
         raise UserError(f"{path} was not written by lit-gnn. Give a best.ckpt or last.ckpt from a run's folder.")
     if own["format"] > FORMAT:
         raise UserError(f"{path} has format {own['format']}, and this lit-gnn reads up to {FORMAT}. Upgrade lit-gnn.")

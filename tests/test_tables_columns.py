@@ -81,6 +81,7 @@ def test_a_declared_spelling_settles_doubt():
     ("cells", "message"),
     [
         (["1", "2", "many", "4"], "row 4: 'many' in column 'c' is not a number"),
+        (["1", "2", "3", "4", "5kg", "6kg", "7kg"], "row 6: '5kg'"),
         (["1,234", "5"], "row 2.*thousands separator"),
         (["1.5", "2.5", "3,5"], "row 4"),
         (["2024-01-01", "2024-02-30", "2024-03-01"], "row 3.*not a date"),
@@ -225,7 +226,9 @@ def test_numbers_that_name_things_are_categories(name, kind):
 
 
 def test_numbers_among_codes_are_categories():
-    assert fit_columns(table(c=["738", "320", "CR2", "777", "73H"] * 4), None)[0].type == "category"
+    assert (
+        fit_columns(table(c=["738", "320", "CR2", "777", "319", "320 738", "E90 320"] * 4), None)[0].type == "category"
+    )
 
 
 def test_chinese_text_gives_characters_and_pairs():

@@ -168,6 +168,10 @@ def test_graph_files_as_other_tools_write_them():
     assert pairs(read(f'<gexf version="1.2">\n<graph>{edge}</graph></gexf>')) == [("a", "b")]
     twice = "edge [ source 0 target 1 ]\n" * 2
     assert pairs(read(f'Creator "x"\ngraph [ node [ id 0 ] node [ id 1 ] {twice}]')) == [("0", "1")] * 2
+    assert column(read("a b {'weight': 4}\nb c {}\n").edges, "weight") == [4, None]
+    graph = read('{"nodes": [{"name": "a"}, {"name": "b"}],\n"links": [{"source": 1, "target": 0}]}')
+    assert pairs(graph) == [("1", "0")] and column(graph.types[0].items, "name") == ["a", "b"]
+    assert read(":START_ID,:END_ID\n1,2\n", "name,personId:ID\na,1\nb,2\n").ids.to_pylist() == ["1", "2"]
     graph = read("% two modes\n*Vertices 4 2\n*Arcs\n*Edges\n1 3\n2 3\n2 4\n")
     assert [one.count for one in graph.types] == [2, 2] and pairs(graph) == [("1", "3"), ("2", "3"), ("2", "4")]
 
@@ -199,6 +203,12 @@ def test_matrices():
         ("step,type,nameOrig,nameDest\n", "{few},T{few},n{u},n{v}", False),
         ("", "{row} n{u} n{v}", False),
         ("", "X{few},n{u},n{v},73{few}", False),
+        ("", "{u}::{v}::{few}", False),
+        ("employee,manager,from,to\n", "n{u},n{v},2020-01-1{few},2021-01-1{few}", False),
+        ("From Bank,Account,To Bank,Account.1\n", "b{few},n{u},b{few},n{v}", False),
+        ("% sym positive\n", "{u} {v}  {few}\t1700000000", False),
+        ("%MatrixMarket matrix coordinate pattern symmetric\n40 40 150\n", "{u} {v}", False),
+        ("src_port,src_ip,dst_port,dst_ip\n", "{row},n{u},{few},n{v}", False),
         ("to_user,from_user\n", "n{v},n{u}", False),
         ("Person.id|Person.id|since\n", "n{u}|n{v}|{row}", False),
         (":START_ID,role,:END_ID,:TYPE\n", "n{u},guest,n{v},KNOWS", True),
@@ -234,6 +244,9 @@ def test_two_kinds_of_node_are_never_merged_unasked():
         read(text)
     assert [one.count for one in read(text, bipartite=True).types] == sides
     assert len(read(text, ends=["userId", "movieId"]).types) == len(read(text, bipartite=False).types) == 1
+    assert [one.count for one in read(lines("170000000{few} {u} {v}"), bipartite=True).types] == sides
+    with pytest.raises(UserError, match=r"may name a relation.*'\[column1,column3\]'"):
+        read(lines("u{u},did{few},i{v}"), bipartite=True)
     ratings = np.column_stack([RNG.integers(1, 31, 900), RNG.integers(1, 81, 900)])
     with pytest.raises(UserError, match="--data.source.bipartite true"):
         read(lines("{u}\t{v}\t{few}", ratings))
@@ -285,6 +298,7 @@ def test_unlisted_nodes_are_added_with_blank_columns():
         ("source,target\na,7\nb,a\n", "id\na\nb\n007\n", "row 2: '7'.*another spelling"),
         ("date,payer\n" + lines("2024-01-1{few},n{u}"), None, "--data.source.ends"),
         ("shop,town,price\n" + lines("s{u},t{v},{row}"), None, "--data.source.ends"),
+        ("id,parent_id,level\n" + lines("{row},{u},{few}"), None, "may just count the rows"),
         ("source,target,type\n1,2,Directed\n2,3,Undirected\n", None, "--data.source.directed"),
         ("40 999\n" + lines("{u} {v} 1"), None, "does not count its 150 rows"),
         ("*Vertices 2\n*Edgeslist\n1 2\n", None, "not valid Pajek"),

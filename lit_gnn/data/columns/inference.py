@@ -65,7 +65,9 @@ def _has_codes(column: Column) -> bool:
     others = text.filter(~matches(text, r"\d+"))
     if len(others) < max(3, len(text) / 50) or matches(others, r"\d+(k|m|bn?|e\d+)").all():
         return False
-    return bool(matches(others, r"[a-z]{1,2}|[a-z]+\d[a-z\d]*|\d+[a-z+][a-z\d]*").all())
+    code = r"[A-Z]*\d[A-Z\d+]*"  # in capitals, unlike a unit
+    listed = matches(others, rf"(?-i:[A-Z]{{1,2}}|{code}( [A-Z\d]{{3,4}})*|[A-Z]{{3}}( [A-Z\d]{{3,4}})*)")
+    return bool(listed.all() and matches(others, r"[a-z]{1,2}|.*[a-z+]\d.*|.*\d[a-z+].*").any())
 
 
 def _number_type(column: Column) -> str:

@@ -86,10 +86,14 @@ class TextModel:
     def _model(self) -> Any:
         _check_installed()
         from sentence_transformers import SentenceTransformer
+        from transformers.utils import logging
 
         on_hub = not Path(self.name).is_absolute()
         if not on_hub and not Path(self.name).is_dir():
             raise UserError(f"The text model's folder {self.name} is gone. Give its new place as --data.text_model.")
+        hides_bars = logging.is_progress_bar_enabled() and not self.may_download  # only a download is worth one
+        if hides_bars:
+            logging.disable_progress_bar()
         try:
             # Whether texts were cached must not change the random numbers that training draws.
             with torch.random.fork_rng(devices=[]):
@@ -112,6 +116,9 @@ class TextModel:
                 f"--data.text_model: {self.name} cannot be loaded. It must have safetensors weights and need no code "
                 f"of its own. {cause}"
             ) from error
+        finally:
+            if hides_bars:
+                logging.enable_progress_bar()
         if self.expected is not None:
             found = model.encode(SAMPLE, show_progress_bar=False)
             if found.shape != self.expected.shape or norm(found - self.expected) > 0.02 * norm(self.expected):

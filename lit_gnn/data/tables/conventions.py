@@ -1,4 +1,4 @@
-"""What an edge table says of itself, in the ways that graph collections and tools write it."""
+"""What a table says of itself, in the ways that graph collections and tools write it."""
 
 import re
 from dataclasses import replace
@@ -30,6 +30,12 @@ def obey_conventions(edges: Table) -> Table:
     _obey_gephi(edges)
     _obey_neo4j(edges)
     return edges
+
+
+def with_marked_id(nodes: Table) -> Table:
+    """Neo4j marks a node table's ids as in `personId:ID(Person)`, and Neptune as `~id`."""
+    nodes.id_names = [name for name in nodes.columns if re.fullmatch(r".*:ID(\(.*\))?|~id", name)][:1]
+    return nodes
 
 
 def _is_matrix(table: Table) -> bool:

@@ -17,7 +17,7 @@ from lit_gnn.data.tables.cells import blanked, composed, flags, trimmed
 from lit_gnn.data.tables.files import File
 from lit_gnn.data.tables.formulas import unguard
 from lit_gnn.data.tables.header import Hints, has_header
-from lit_gnn.data.tables.layout import COMMENT, SPACES, Layout, find_layout
+from lit_gnn.data.tables.layout import COLONS, COMMENT, SPACES, Layout, find_layout
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
 
@@ -136,7 +136,7 @@ def _parse(file: File, layout: Layout, missing: list[str]) -> tuple[list[pa.Chun
             csv.writer(tidy).writerows(csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True))
         tidied = File(file.name, pa.py_buffer(tidy.getvalue().encode()))
         columns, dropped = _cells(tidied, ",", layout, width, missing)
-    elif layout.delimiter == SPACES:
+    elif layout.delimiter in (SPACES, COLONS):
         columns, dropped = _cells(file, _WHOLE_LINES, layout, 1, missing)
     else:
         columns, dropped = _cells(file, layout.delimiter, layout, width, missing)
@@ -159,13 +159,14 @@ def _parse(file: File, layout: Layout, missing: list[str]) -> tuple[list[pa.Chun
         keep[marked] &= ~flags(pc.match_substring_regex(columns[0].take(marked), "^" + COMMENT))
     if not keep.all():
         columns, numbers = [values.filter(keep) for values in columns], np.asarray(numbers)[keep]
-    if layout.delimiter == SPACES and not layout.loose_quotes:
-        words = pc.ascii_split_whitespace(columns[0])
+    if layout.delimiter in (SPACES, COLONS) and not layout.loose_quotes:
+        spaced = layout.delimiter == SPACES
+        words = pc.ascii_split_whitespace(columns[0]) if spaced else pc.split_pattern(columns[0], COLONS)
         widths = pc.list_value_length(words).to_numpy()
         if (widths != width).any():
             row = int((widths != width).argmax())
             raise _Ragged(file, numbers[row], widths[row], width, columns[0][row].as_py())
-        columns = [blanked(pc.list_element(words, place), missing) for place in range(width)]
+        columns = [blanked(pc.list_element(words, place), ["", *missing]) for place in range(width)]
     return columns, numbers
 
 

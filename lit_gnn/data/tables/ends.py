@@ -26,19 +26,26 @@ _ROLES = [
     ("citing", "cited"),
     ("caller", "callee"),
     ("parent", "child"),
+    ("winner", "loser"),
+    ("home", "away"),
 ]
 # These pair two features as often as two ends.
 _NUMBERINGS = [("0", "1"), ("1", "2"), ("a", "b"), ("u", "v"), ("i", "j"), ("x", "y"), ("left", "right")]
 _NEVER_ENDS = "type|relation|rel|predicate|weight|rating|score|amount|count|year|date|time|timestamp|ts|lat|lon|lng"
 _SAME_KIND = "friend|neighbou?r|follower|followee|follows|parent|manager|contact|other|partner|peer|related|similar"
+_PARTIES = "account|user|customer|node"
 _FRACTION = r"[+-]?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?"
+_CLOCK = r"(19|20)\d\d[01]\d[0-3]\d|1\d{9}(\d{3})?"  # 20240131, or Unix time
 _SAMPLED = 100_000  # rows of text ids that are compared
 _WEIGHED = 8  # columns that are compared by their values
 
 
 def named_ends(table: Table) -> list[Column]:
     """The ends that the file, a checkpoint or two usual names give. A lone `target` may well be a label."""
-    return next(filter(None, map(table.find_all, [table.id_names, *END_NAMES])), [])
+    usual = filter(None, map(table.find_all, END_NAMES))
+    # Beside other columns, `from` and `to` may be the dates of a term.
+    undated = (ends for ends in usual if len(table.columns) < 4 or not looks_dated(_Ids(ends[0]).first))
+    return table.find_all(table.id_names) or next(undated, [])
 
 
 def find_ends(table: Table, node_ids: list[pa.ChunkedArray], bipartite: bool | None) -> list[Column]:
@@ -97,7 +104,7 @@ class _Ids:
         if is_list(self.column.values) or pa.types.is_boolean(self.column.values.type) or looks_dated(self.first):
             return True
         text = as_text(self.first).drop_null()
-        return not len(text) or matches(text, _FRACTION).mean() > 0.3
+        return not len(text) or matches(text, _FRACTION).mean() > 0.3 or matches(text, _CLOCK).all()
 
     def could_be_ids(self) -> bool:
         named_otherwise = self.words and re.fullmatch(_NEVER_ENDS, self.words[-1])
@@ -136,11 +143,16 @@ def _paired_by_role(spare: list[_Ids], node_ids: list[pa.ChunkedArray]) -> tuple
     pairs = [pair for pair in pairs if len(spare) == 2 or all(ids.could_be_ids() for ids in pair)]
     if len(spare) == 2 and pairs:
         return pairs[0]
-    # A trip has start_station_id and start_station_name. Other ids beside from_city and to_city leave it open.
     pairs = [pair for pair in pairs if not node_ids or all(ids.is_among(node_ids) for ids in pair)]
-    pairs.sort(key=lambda pair: "id" not in pair[0].words)
-    other_ids = [ids for ids in spare if ids not in named and ids.words[-1:] == ["id"]]
-    return pairs[0] if pairs and ("id" in pairs[0][0].words or len(other_ids) < 2) else None
+    if not pairs:
+        return None
+    # start_station_id comes before start_station_name, and src_ip before src_port.
+    pair = min(pairs, key=lambda pair: ("id" not in pair[0].words, pair[0].are_numbers()))
+    # Beside from_bank and to_bank, two columns of accounts leave it open.
+    stems = [[word for word in ids.words if not word.isdecimal()] for ids in spare if ids not in named]
+    keyed = sum(stem[-1:] == ["id"] for stem in stems) > 1
+    twins = any(stems.count(stem) > 1 and re.search(_PARTIES, " ".join(stem)) for stem in stems)
+    return None if "id" not in pair[0].words and (keyed or twins) else pair
 
 
 def _paired_by_values(
@@ -151,7 +163,12 @@ def _paired_by_values(
         likely = spare if spare[0].is_measure() == spare[1].is_measure() or bipartite is not None else []
     else:
         likely = list(islice((ids for ids in spare if ids.could_be_ids()), _WEIGHED))
+        # A column that counts the rows may yet be an end, as in a table of each node's parent.
         if len(likely) > 2 and likely[0].counts_rows() and not _numbered(*likely[:2]):
+            rest = None if bipartite else _one_set(likely[1:], node_ids)
+            is_own_id = likely[0].words in (["id"], ["index"], ["row"], ["no"])
+            if not (bipartite and is_own_id or rest and _overlap(*rest)[1] >= 0.5):
+                raise _unclear(table, likely[1:], f"column '{likely[0].column.name}' may just count the rows")
             del likely[0]
     if len(likely) < 2:
         raise _unclear(table, spare, "no two columns look like ids")
@@ -159,6 +176,8 @@ def _paired_by_values(
     if bipartite:
         if len(likely) > 2 and likely[0].is_unique() and likely[2].words[-1:] == ["id"]:
             raise _unclear(table, likely[1:], f"column '{likely[0].column.name}' looks like each row's own id")
+        if len(likely) > 2 and not likely[2].are_numbers() and _is_relation(likely[1], likely[2]):
+            raise _unclear(table, likely[::2], f"column '{likely[1].column.name}' may name a relation")
         return leading
     pair = leading if len(spare) == 2 else _one_set(likely, node_ids)
     if pair is None and bipartite is False and not likely[0].is_unique():
@@ -176,9 +195,21 @@ def _paired_by_values(
     return pair
 
 
+def _is_relation(middle: _Ids, last: _Ids) -> bool:
+    """As in `ann, bought, lamp`. A name that ends in id speaks against it."""
+    few = len(middle.distinct) <= 30 and 5 * len(middle.distinct) < len(last.distinct)
+    return few and not middle.are_numbers() and middle.words[-1:] != ["id"] and not last.is_unique()
+
+
 def _numbered(first: _Ids, second: _Ids) -> bool:
     """Whether the user named them as a pair, like node1 and node2."""
     return first.words[:1] != ["column"] and _differ_in(first, second, _NUMBERINGS)
+
+
+def _overlap(first: _Ids, second: _Ids) -> tuple[int, float]:
+    """The number of ids that are in both columns, and their share of those in either."""
+    shared = first.shared_with(second.distinct)
+    return shared, shared / (len(first.distinct) + len(second.distinct) - shared)
 
 
 def _one_set(likely: list[_Ids], node_ids: list[pa.ChunkedArray]) -> tuple[_Ids, _Ids] | None:
@@ -188,16 +219,11 @@ def _one_set(likely: list[_Ids], node_ids: list[pa.ChunkedArray]) -> tuple[_Ids,
         return None
     if _numbered(*likely[:2]) or len(likely) == 2 and node_ids:
         return likely[0], likely[1]
-
-    def overlap(first: _Ids, second: _Ids) -> tuple[int, float]:
-        shared = first.shared_with(second.distinct)
-        return shared, shared / (len(first.distinct) + len(second.distinct) - shared)
-
-    shared, share = overlap(*likely[:2])
+    shared, share = _overlap(*likely[:2])
     if shared > 1000 and share > 0.5:  # no need to go through the other columns of a large table
         return likely[0], likely[1]
     pairs = list(combinations(likely, 2))
-    overlaps = [overlap(*pair) for pair in pairs]
+    overlaps = [_overlap(*pair) for pair in pairs]
     scores = [shared * share for shared, share in overlaps]
     best = int(np.argmax(scores))
     if 2 * scores[0] >= scores[best]:

@@ -41,6 +41,7 @@ _TEXT = {
     "Matrix Market": r"%%MatrixMarket",
     "Pajek": r"(%[^\n]*\n\s*)*\*(vertices|network)\b",
     "GML": r"((#|creator\b|version\b)[^\n]*\n\s*)*graph\s*\[",
+    "edge list": r"[^\s,;]+ [^\s,;]+ \{('|\})",
     "DOT": r"((//|#)[^\n]*\n\s*)*(strict\s+)?(di)?graph\b[^\n,;\t]*\s*\{",
     "Turtle": r"(#[^\n]*\n\s*)*@(prefix|base)\s",
     "GDF": r"nodedef>",

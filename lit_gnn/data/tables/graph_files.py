@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,17 +20,17 @@ _DRAWING = {"viz", "graphics", "LabelGraphics", "shape_type"}  # attributes that
 
 
 def read_network(file: File) -> Table:
-    """GraphML, GEXF, GML or Pajek."""
+    """A file of one of the `NETWORK_FORMATS`."""
     import networkx as nx
 
-    reader = {"GraphML": _graphml, "GEXF": _gexf, "GML": _gml, "Pajek": _pajek}[file.format]
     try:
-        return _from_networkx(file.name, reader(file))
+        table = _from_networkx(file.name, NETWORK_FORMATS[file.format](file))
     except (nx.NetworkXException, SyntaxError, ValueError, KeyError, TypeError, StopIteration) as error:
         raise UserError(
             f"{file.name} is not valid {file.format}: {str(error).rstrip('.') or 'it ends early'}. Export it again, "
             "or as tables of nodes and edges."
         ) from error
+    return replace(table, directed=None) if file.format == "edge list" else table
 
 
 def _xml(file: File, root: str, namespace: str) -> io.StringIO:
@@ -60,11 +61,14 @@ def _gml(file: File) -> "Graph":
     text = text if "multigraph" in text else re.sub(r"\bgraph\s*\[", "graph [ multigraph 1", text, count=1)
     graph = nx.parse_gml(text, label=None)
     labels = nx.get_node_attributes(graph, "label")
-    if len(set(labels.values())) < len(graph):
-        return graph
-    for _, attributes in graph.nodes(data=True):
-        del attributes["label"]
-    return nx.relabel_nodes(graph, labels)
+    return nx.relabel_nodes(graph, labels) if len(set(labels.values())) == len(graph) else graph
+
+
+def _edge_list(file: File) -> "Graph":
+    """As networkx writes it, with each edge's attributes in braces. It does not say whether they are directed."""
+    import networkx as nx
+
+    return nx.parse_edgelist(file.read_text().splitlines(), comments=None, create_using=nx.MultiDiGraph)
 
 
 def _pajek(file: File) -> "Graph":
@@ -95,11 +99,19 @@ def _pajek(file: File) -> "Graph":
     return graph
 
 
+NETWORK_FORMATS = {"GraphML": _graphml, "GEXF": _gexf, "GML": _gml, "Pajek": _pajek, "edge list": _edge_list}
+
+
 def _from_networkx(name: str, graph: "Graph") -> Table:
     def record(ids: dict[str, Any], attributes: dict[str, Any], level: str) -> dict[str, Any]:
         given = graph.graph.get(f"{level}_default", {}) | attributes
         return ids | {f"{key}_2" if key in ids else key: value for key, value in given.items() if key not in _DRAWING}
 
+    if all(
+        label is None or str(label) == str(node) for node, label in graph.nodes(data="label")
+    ):  # as in most GEXF files
+        for _, attributes in graph.nodes(data=True):
+            attributes.pop("label", None)
     nodes = [record({"id": str(node)}, attributes, "node") for node, attributes in graph.nodes(data=True)]
     edges = [record({"source": str(u), "target": str(v)}, more, "edge") for u, v, more in graph.edges(data=True)]
     table = read_records(edges, f"{name} (edges)")

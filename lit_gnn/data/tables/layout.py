@@ -7,7 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 SPACES = " "
-COMMENT = r"\s*([#%](\s|$)|##|%%|```)"  # "#python" may be an id
+COLONS = "::"  # as in MovieLens
+COMMENT = r"\s*([#%](\s|$)|##|%%|%MatrixMarket|```)"  # "#python" may be an id
 _DELIMITERS = "\t;,|"  # rarest in running text first: that one wins a tie
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _COUNTS = re.compile(r"(p \w+ )?\d+([\s,;]+\d+){0,3}")  # as in `60 240`, or DIMACS's `p edge 60 240`
@@ -48,6 +49,8 @@ def find_layout(
     """None if there is no table. `names` are lower-case column names that mark a header."""
     commented = bool(lines) and lines[0].startswith(("#", "%", "```"))
     lines = [_uncomment(line, names) for line in lines]
+    if any(line.startswith("p ") and _COUNTS.fullmatch(line.strip()) for line in lines):  # DIMACS comments with a c
+        lines = ["\n" if re.match(r"c\s", line) else line for line in lines]
     told = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE) if lines else None
     if told:
         lines[0] = "\n"
@@ -55,25 +58,24 @@ def find_layout(
     numbered = _split(lines, delimiter)
     if not numbered:
         return None
-    counts_at = _line_of_counts(lines, numbered)
-    start = _start(numbered, names) if counts_at is None else counts_at + 1
+    counted = _opens_with_counts(lines, numbered)
+    start = 1 if counted else _start(numbered, names)
     skip = numbered[start][0]
-    title = lines[numbered[0][0] if counts_at is None else numbered[counts_at][0]].strip() if start else ""
-    counts = [] if counts_at is None else [int(number) for number in re.findall(r"\d+", title)]
+    title = lines[numbered[0][0]].strip() if start else ""
+    counts = [int(number) for number in re.findall(r"\d+", title)] if counted else []
     body = "".join(lines[skip:])
     padded = r'(^|\s)"' if delimiter == SPACES else re.escape(delimiter) + r' +"[^"]'
     rows = [row for _, row in numbered[start:]]
-    loose = bool(re.search(padded, body))
+    loose = delimiter != COLONS and bool(re.search(padded, body))
     return Layout(delimiter, skip, rows, title.rstrip(delimiter), commented and skip > 0, loose, counts)
 
 
-def _line_of_counts(lines: list[str], numbered: list[tuple[int, list[str]]]) -> int | None:
-    """The index of an opening row of whole numbers that is too short or too long to be one of the table's."""
-    index = next((place for place, (line, _) in enumerate(numbered) if not re.match(r"c\s", lines[line])), 0)
-    (line, row), below = numbered[index], [row for _, row in numbered[index + 1 :]]
+def _opens_with_counts(lines: list[str], numbered: list[tuple[int, list[str]]]) -> bool:
+    """Whether the first row is whole numbers, and too few or too many of them to be a row of the table."""
+    (line, row), below = numbered[0], [row for _, row in numbered[1:]]
     if len(below) < 3 or not _COUNTS.fullmatch(lines[line].strip()):
-        return None
-    return index if len(row) != _usual_width(below)[0] or row[0] == "p" else None
+        return False
+    return len(row) != _usual_width(below)[0] or row[0] == "p"
 
 
 def _uncomment(line: str, names: Collection[str]) -> str:
@@ -88,6 +90,8 @@ def _uncomment(line: str, names: Collection[str]) -> str:
 
 def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, each with the index of its first line."""
+    if delimiter == COLONS:
+        return [(place, line.strip().split(COLONS)) for place, line in enumerate(lines) if line.strip()]
     if delimiter == SPACES:
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -105,6 +109,8 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
 
 
 def _delimiter(lines: list[str], names: Collection[str], min_width: int) -> str:
+    if lines and all(re.match(r"\d+::", line) for line in lines[1:] if line.strip()) and COLONS in lines[0]:
+        return COLONS
     split = {mark: [row for _, row in _split(lines, mark)] for mark in _DELIMITERS + SPACES}
 
     def score(mark: str) -> tuple[bool, float]:
@@ -115,11 +121,12 @@ def _delimiter(lines: list[str], names: Collection[str], min_width: int) -> str:
 
     best = max(_DELIMITERS, key=score)
     named, share = score(best)
-    if best == "\t" and share < 1 == score(SPACES)[1]:  # an edge list typed with tabs and spaces mixed
-        return SPACES
+    spaced = split[SPACES]
+    all_numbers = min_width > 1 and all(is_number(cell) for row in spaced for cell in row)
+    if best == "\t" and score(SPACES)[1] == 1 and (share < 1 or all_numbers and len(spaced[0]) > len(split[best][0])):
+        return SPACES  # an edge list with tabs and spaces mixed
     if named or share >= 0.5:
         return best
-    spaced = split[SPACES]
     if min_width > 1 and score(SPACES)[1] >= 0.5 or score(SPACES)[1] == 1 and _is_coded(spaced, names):
         return SPACES
     return best if share and min_width > 1 else ","

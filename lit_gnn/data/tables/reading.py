@@ -16,7 +16,7 @@ from python_calamine import CalamineError
 
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables import graph_files, parts, typed
-from lit_gnn.data.tables.conventions import obey_conventions
+from lit_gnn.data.tables.conventions import obey_conventions, with_marked_id
 from lit_gnn.data.tables.delimited import read_delimited
 from lit_gnn.data.tables.ends import named_ends
 from lit_gnn.data.tables.files import File
@@ -42,7 +42,7 @@ _READERS = {
     "Arrow stream": typed.read_feather,
     "JSON": typed.read_json,
     "Matrix Market": graph_files.read_matrix_market,
-    **dict.fromkeys(["GraphML", "GEXF", "GML", "Pajek"], graph_files.read_network),
+    **dict.fromkeys(graph_files.NETWORK_FORMATS, graph_files.read_network),
 }
 _NEVER_TEXT = (".parquet", ".pq", ".feather", ".json", ".jsonl", ".ndjson", ".graphml", ".gexf", ".gml", ".xml")
 _DAMAGE = (OSError, EOFError, pa.ArrowException, csv.Error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
@@ -77,7 +77,7 @@ def read_table(
         if not hasattr(table, "iloc"):
             raise UserError(f"A table is a path or a pandas DataFrame, not a {type(table).__name__}.")
         frame = typed.read_frame(table, title)
-        return obey_conventions(frame) if pairs else frame
+        return obey_conventions(frame) if pairs else with_marked_id(frame)
     expected = _HEADER_NAMES | {name.lower() for name in names}
     hints = Hints(header, expected, pairs, list(ids), role or ("edges" if pairs else "nodes"), list(missing))
     path, inside = _find(table)
@@ -128,7 +128,7 @@ def _read_file(file: File, inside: str, hints: Hints) -> Table:
         raise UserError(f"{file.name} is not in the format that its name says. Export it again, or rename it.")
     else:
         table = read_delimited(file, hints)
-    return obey_conventions(table) if hints.pairs else table.nodes or table
+    return obey_conventions(table) if hints.pairs else with_marked_id(table.nodes or table)
 
 
 def _read_sheet(file: File, sheet: str, hints: Hints) -> Table:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from lit_gnn.data.tables.cells import is_numeric
 from lit_gnn.data.tables.files import File
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
@@ -54,7 +55,10 @@ def read_json(file: File) -> Table:
         document = json.loads("[" + re.sub(r"\}(\s*\n\s*)\{", r"},\1{", content) + "]" if in_lines else content)
         if isinstance(document, dict) and "nodes" in document and document.keys() & {"links", "edges"}:
             table = read_records(document.get("links") or document.get("edges") or [], f"{file.name} (edges)")
-            table.nodes = read_records(document["nodes"], f"{file.name} (nodes)")
+            nodes, by_place = document["nodes"], (source := table.find("source")) and is_numeric(source.values)
+            if by_place and isinstance(nodes, list) and all(isinstance(node, dict) for node in nodes):
+                nodes = [{"id": place} | node for place, node in enumerate(nodes)]  # D3 counts nodes that have no id
+            table.nodes = read_records(nodes, f"{file.name} (nodes)")
             table.directed = document.get("directed")
             return table
         one_record = isinstance(document, dict) and not all(isinstance(cell, dict | list) for cell in document.values())
