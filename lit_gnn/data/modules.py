@@ -24,9 +24,11 @@ from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.node import NodeProblem
+from lit_gnn.data.problems.partners import PartnerProblem
 from lit_gnn.data.problems.recommend import RecommendProblem
 from lit_gnn.data.problems.splits import Split
 from lit_gnn.data.problems.triple import TripleProblem
+from lit_gnn.data.sources import Database
 from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Needs, Request, Sizes, TreeRows
@@ -254,6 +256,10 @@ class LinkData(BaseData):
         held_out_negatives: Fixed for each validation and test edge.
         recommend: On a bipartite graph, trains each source's ranking of the targets by a softmax, with negatives
             of its own, and picks the epoch by recall@K.
+        entity: For a database: the table whose rows get recommendations.
+        query: SQL that gives id and a partner's id from one window's rows. A pair may come in many windows.
+        horizon: The length of the query's window, such as 30d.
+        partner: The table of the partners, where the query's column does not tell.
     """
 
     problem: LinkProblem
@@ -265,14 +271,22 @@ class LinkData(BaseData):
         train_negatives: int = 1,
         held_out_negatives: int = 1,
         recommend: bool = False,
+        entity: str | None = None,
+        query: str | None = None,
+        horizon: float | str | None = None,
+        partner: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         if min(train_negatives, held_out_negatives) < 1:
             raise UserError("--data.train_negatives and --data.held_out_negatives must be at least 1.")
-        self.problem = (RecommendProblem if recommend else LinkProblem)(
-            *self.common, negatives=negatives, train_negatives=train_negatives, held_out_negatives=held_out_negatives
-        )
+        options: dict[str, Any] = {"train_negatives": train_negatives, "held_out_negatives": held_out_negatives}
+        windows: dict[str, Any] = {"entity": entity, "query": query, "horizon": horizon, "partner": partner}
+        if isinstance(self.common[0], Database) or any(windows.values()):
+            self.problem = PartnerProblem(*self.common, negatives=negatives, **options, **windows)
+        else:
+            kind = RecommendProblem if recommend else LinkProblem
+            self.problem = kind(*self.common, negatives=negatives, **options)
 
     def train_dataloader(self) -> Batches:
         if not self.problem.prepared.target.ranked:

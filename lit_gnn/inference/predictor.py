@@ -21,10 +21,13 @@ from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.pairs import PairProblem
+from lit_gnn.data.problems.partners import PartnerProblem
+from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 from lit_gnn.inference.answers import Answer, Found
 from lit_gnn.inference.columns import blanked, logit_of, name_labels, prediction_columns, vector_columns
+from lit_gnn.inference.facts import answer_about_facts
 from lit_gnn.inference.growing import GrowingGraph
 from lit_gnn.inference.questions import Question
 from lit_gnn.nn import DiffPool
@@ -113,6 +116,8 @@ class Predictor:
             return self._clusters(question)
         if question.wanted == "embeddings":
             return self._embeddings(question)
+        if isinstance(problem, TripleProblem):
+            return answer_about_facts(self.data.batcher, question)
         if question.part is not None:
             return self._part(question.part)
         if question.at is not None:
@@ -174,8 +179,13 @@ class Predictor:
 
     def _at(self, question: Question) -> Answer:
         problem = self.problem
+        if isinstance(problem, PartnerProblem):  # its history is the windows that end then
+            like = copy(self.data)
+            like.problem = replace(problem, at=problem.read_at(question.at))
+            then = Predictor.on(self.task, like, problem.source, problem.source.graph, problem.device, keeps=False)
+            return then.answer(replace(question, at=None))
         if not isinstance(problem, ForecastProblem) or set(question.given) - {"at", "ids"}:
-            raise UserError("--at is for nodes that were trained with --data.labels or --data.query.")
+            raise UserError("--at is for models that were trained with --data.labels or --data.query.")
         time, shown = problem.read_at(question.at)
         if question.ids is not None:
             nodes = self._find(question.ids, self._entity_ids) + problem.entity_nodes.start

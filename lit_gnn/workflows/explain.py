@@ -96,6 +96,8 @@ def find_item(
 ) -> tuple[View, Examples, str]:
     """The view that predict scores the item on, the item, and words for it."""
     problem, pairs = run.problem, run.problem.level == "edges"
+    if problem.kind == "Triple":
+        raise UserError("explain is not for triples. `predict --pairs FILE` scores the facts that you list.")
     if isinstance(problem, ForecastProblem) and name is not None and to is None and row is None:
         return _of_forecast(problem, name, at)
     if at is not None:

@@ -145,10 +145,14 @@ class LinkProblem(PairProblem):
 
     # Negatives.
 
+    def no_negatives(self, stage: str) -> Tensor:
+        """A mask of the edges that the stage's negatives avoid."""
+        return splits.edges_known(self.prepared.parts, stage)
+
     def _negative_sampler(self, stage: str, also_avoid: Tensor | None = None) -> NegativeSampler:
         layout, parts = self.prepared.layout, self.prepared.parts
         pool, nodes = order_of(layout.node_keys), self.nodes_seen(layout, layout.edges.index, parts, stage)
-        avoid = layout.edges.index[:, splits.edges_known(parts, stage)]
+        avoid = layout.edges.index[:, self.no_negatives(stage)]
         avoid = avoid if also_avoid is None else torch.cat([avoid, also_avoid], 1)
         pool = pool if nodes is None else pool[nodes[pool]]
         return NegativeSampler(

@@ -153,7 +153,11 @@ class RecommendProblem(LinkProblem):
         seen, rows = usual.edge_mask & (layout.edges.time < start), rows[(time >= start) & (time <= end)]
         new = ~torch.isin(layout.codes()[rows], layout.codes()[seen])
         rows = rows if self.counts_repeats or not new.any() else rows[new]
-        return self.make_view(Masks(seen, None, usual.node_mask)), rows
+        return self.make_view(Masks(seen, None, self.nodes_before(float(start)))), rows
+
+    def nodes_before(self, moment: float) -> Tensor | None:
+        """A mask of the nodes that a slice may rank."""
+        return self.view("train").node_mask
 
     def _joined(self, view: View, rows: Tensor) -> Any:
         """[nodes, nodes] the pairs that are no negatives beside these rows."""
@@ -198,6 +202,7 @@ class RecommendProblem(LinkProblem):
         negatives = torch.stack([codes // layout.num_nodes, codes % layout.num_nodes])
         free = torch.from_numpy(values_at(joined[sources.numpy()], *negatives.numpy()) == 0)
 
+        free &= True if view.node_mask is None else view.node_mask[negatives[1]]
         slate, target = torch.cat([positives, negatives[:, free]], 1)
         stands_for = torch.cat([torch.ones(positives.size(1)), stands_for[free]])
         y = (torch.arange(len(slate)) < positives.size(1)).long()

@@ -39,7 +39,7 @@ class TimedLabels:
         )
 
 
-def _take_ids(table: Table, key_names: list[str]) -> Column:
+def take_ids(table: Table, key_names: list[str]) -> Column:
     """The column `id`, or else those that are named as the predicted table's key."""
     found = table.find_all(["id"]) or table.find_all(key_names)
     if not found:
@@ -58,7 +58,7 @@ def from_table(table: Table, key: Column, key_names: list[str], time_name: str |
     if not table.count:
         raise UserError(f"{table.name} has no rows. It needs an id, a time and the target in each.")
     table.columns.pop(INDEX, None)
-    ids = _take_ids(table, key_names)
+    ids = take_ids(table, key_names)
     dates = [column for column in table.columns.values() if looks_dated(probe(column))]
     column = table.find("time", time_name, "timestamp") or (dates[0] if len(dates) == 1 else None)
     if column is None:
@@ -101,7 +101,7 @@ def from_query(query: WindowQuery, starts: np.ndarray, horizon: float, otherwise
 
 def _window_labels(window: Window, entity: LinkedTable, otherwise: Any) -> tuple[np.ndarray, pa.Table]:
     answer = window.answer
-    ids = _take_ids(answer, list(entity.schema.key))
+    ids = take_ids(answer, list(entity.schema.key))
     if not answer.columns:
         raise UserError("--data.query gives no label. Select one beside the id, as in `count(*) as orders`.")
     rows = entity.rows_of(ids)
