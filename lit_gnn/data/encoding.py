@@ -1,6 +1,6 @@
 """Turns one table's raw features into a matrix, with statistics from training rows only."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,7 @@ class TableEncoder:
         if not text_model or not (folder := Path(text_model).expanduser()).is_dir():
             return TableEncoder(**state)
         columns = [one | {"model": str(folder.resolve())} if "model" in one else one for one in state["columns"]]
-        return TableEncoder(**state | {"columns": columns})
+        return replace(TableEncoder(**state), columns=columns)
 
     def transform(self, items: Items, count: int) -> Features:
         encoded = encode_columns(self.encoders, items.columns, count)

@@ -9,6 +9,7 @@ import argparse
 
 import accuracy
 import chemistry
+import columns
 import fine_tuning
 import gpu
 import serving
@@ -24,6 +25,8 @@ FUNCTIONS = [
     speed.commands,
     speed.scale,
     serving.serving,
+    columns.wide,
+    columns.text,
     accuracy.best,
     accuracy.defaults,
     accuracy.pretraining,

@@ -104,7 +104,7 @@ class _Ids:
         if is_list(self.column.values) or pa.types.is_boolean(self.column.values.type) or looks_dated(self.first):
             return True
         text = as_text(self.first).drop_null()
-        return not len(text) or matches(text, _FRACTION).mean() > 0.3 or matches(text, _CLOCK).all()
+        return bool(not len(text) or matches(text, _FRACTION).mean() > 0.3 or matches(text, _CLOCK).all())
 
     def could_be_ids(self) -> bool:
         named_otherwise = self.words and re.fullmatch(_NEVER_ENDS, self.words[-1])
