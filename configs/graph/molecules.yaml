@@ -8,7 +8,7 @@ model:
         layer: GINE
         embed_channels: [96]
         hidden_channels: [96, 96, 96, 96]
-        norm: layer
+        norm: batch
         residual: true
     head:
       class_path: lit_gnn.nn.Pool
@@ -28,4 +28,5 @@ data:
     source:
       class_path: lit_gnn.data.Molecules
 trainer:
-  max_epochs: 30
+  max_epochs: 50
+patience: 20
