@@ -86,6 +86,18 @@ def test_outputs_and_gradients_equal_pygs(name, options, directed, form, width, 
     assert_same(out, expected, [*inputs, *ours.parameters()], [*inputs, *theirs.parameters()])
 
 
+@pytest.mark.parametrize("directed, form", [(False, "dense"), (True, "sparse")])
+def test_gine_equals_pygs(directed, form, device):
+    block, x = graph(directed, device=device)
+    block.edge_attr = torch.randn(block.edge_index.size(1), 3, device=device)
+    options = {"eps": 0.3, "train_eps": True, "edge_dim": 3}
+    ours, theirs = (module.GINEConv(mlp([FEATURES, 6, 6]), **options).to(device) for module in (layers, pyg))
+    theirs.load_state_dict(ours.state_dict())
+    inputs = [x.requires_grad_()] if form == "dense" else []
+    out, expected = ours(as_form(x, form), block), theirs(x, block.edge_index, block.edge_attr)
+    assert_same(out, expected, [*inputs, *ours.parameters()], [*inputs, *theirs.parameters()])
+
+
 @pytest.mark.parametrize("size", [1, 100])
 def test_attention_with_weights_dropout_and_huge_scores_equals_a_softmax(size):
     edges = graph(True, weighted=True)[0].looped
