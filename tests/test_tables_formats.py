@@ -136,6 +136,9 @@ def test_file_names_give_the_split():
     assert graph.edges.split.tolist() == [0] * 140 + [1] * 9 + [2]
     assert graph.edges.columns["column2"].locate(141) == "facts/valid.txt, row 2"
     assert len(Tables(edges="facts").files()) == 5
+    for name in ("train_set/train_edges.csv", "train_set/test_edges.csv", "train_set/train_nodes.csv"):
+        write(f"nested/{name}", CSV)
+    assert read("nested").edges.split.tolist() == [0] * 150 + [2] * 150
 
 
 def test_partitions_are_columns_and_other_tables_are_no_parts():
@@ -252,6 +255,18 @@ def test_two_kinds_of_node_are_never_merged_unasked():
         read(lines("{u}\t{v}\t{few}", ratings))
 
 
+def test_text_that_begins_like_another_format_is_text():
+    for first in ("PAR1", "FEA1", "graph", "ORC"):
+        assert pairs(read(f"{first}\tb\nb\t{first}\n"))[0] == (first, "b")
+
+
+def test_a_later_table_need_not_repeat_what_the_file_said():
+    for header in ("% bip\n", "% asym\n"):
+        first, later = read(header + lines("{u} {v}")), Tables(edges=EDGES)
+        later.id_columns = first.id_columns
+        assert (later.graph.directed, len(later.graph.types)) == (first.directed, len(first.types)) != (False, 1)
+
+
 def test_a_space_for_a_tab_far_down():
     assert len(pairs(read(lines("{u}\t{v}") * 2 + "1 2\n"))) == 301
 
@@ -304,8 +319,8 @@ def test_unlisted_nodes_are_added_with_blank_columns():
         ("*Vertices 2\n*Edgeslist\n1 2\n", None, "not valid Pajek"),
         ('*Vertices 2\n1 "a"\n2 "a"\n*Edges\n1 2\n', None, "different labels"),
         ("<graphml>\n<graph>", None, "not valid GraphML"),
-        ("digraph G {\n a -> b\n}", None, "DOT format"),
-        ("<!DOCTYPE html>\n<html>a,b", None, "HTML format"),
+        ("digraph G {\n a -> b\n}", None, r"not read \(DOT"),
+        ("<!DOCTYPE html>\n<html>a,b", None, r"not read \(XML or HTML"),
         ('{"1": [2, 3],\n "2": [3]}', None, "not a table in JSON"),
     ],
 )

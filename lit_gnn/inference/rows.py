@@ -124,7 +124,9 @@ def read_rows(
         check_distinct(rows.ids[0], rows.ids[0].values)
     elif graph.weight is not None:
         rows.weight = torch.from_numpy(read_weight(_needed(table, options.weight, "the edges' weights")))
-    if option == "edges" and find_column(base.columns, "label") and "label" not in map(str.casefold, targets):
+    label = find_column(base.columns, "label")
+    has_labels = label is not None and label.values.null_count < len(label.values)  # Gephi writes a blank one
+    if option == "edges" and has_labels and "label" not in map(str.casefold, targets):
         _needed(table, "label", "what the other edges have")  # it may tell edges from pairs that are none
     if base.time is not None:
         rows.items.time = torch.from_numpy(read_time(_needed(table, options.time, "the rows' times")))

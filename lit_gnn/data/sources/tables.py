@@ -91,21 +91,8 @@ class Tables(Source):
         return [file for table in tables for file in files_of(table)] + self.other_files
 
     def read(self) -> Graph:
-        if self.edges is None:
-            raise UserError("There is no edge table. Give one with --data.source.edges or, in Python, as edges=.")
-        bipartite = True if self.target_nodes is not None else self.bipartite
-        nodes, targets = self._table(self.nodes, "nodes"), self._table(self.target_nodes, "target_nodes")
-        graphs = self._table(self.graphs, "graphs")
-        sides = [table for table in (nodes, targets) if table]
-        known = [self._id(table, []).values for table in sides] if not bipartite or len(sides) == 2 else []
-        edges = self._table(self.edges, "edges", [values for values in known if not is_list(values)])
-        assert edges is not None
-        bipartite = edges.bipartite if bipartite is None else bipartite
-        if edges.nodes and not sides:
-            nodes, targets = _two_sides(edges) if bipartite else (edges.nodes, None)
-            sides = [table for table in (nodes, targets) if table]
-        elif edges.nodes and len(edges.nodes.columns) > 1 and edges.nodes.name != sides[0].name:
-            edges.notes.append(f"{sides[0].name} replaces the node columns of {edges.nodes.name}.")
+        nodes, targets, edges, graphs = self._read_tables()
+        bipartite, sides = edges.bipartite, [table for table in (nodes, targets) if table]
         tables = [table for table in (nodes, targets, edges, graphs) if table]
         absent = self._check_names(tables, sides, edges)
 
@@ -143,11 +130,12 @@ class Tables(Source):
         if bipartite:
             counts = dict(zip(SIDES, (len(first.keys), len(second.keys)), strict=True))
         types = [NodeType(name, count) for name, count in counts.items()]
-        graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), self._directed(edges), types, absent=absent)
+        graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), bool(edges.directed), types, absent=absent)
         if relation:
             graph.relations, graph.relation = read_relations(relation, len(types) - 1, graph.relations[0].symmetric)
         by_option = {"nodes": nodes, "target_nodes": targets, "edges": edges, "graphs": graphs}
         graph.id_columns = {option: table.id_names for option, table in by_option.items() if table}
+        graph.id_columns["kind"] = {"directed": edges.directed, "bipartite": bipartite}
         for table in tables:
             roles.take(table, table.columns.get(INDEX), "a saved row index")
             for name in self.ignore or []:
@@ -178,6 +166,23 @@ class Tables(Source):
         graph.roles = {name: role for name, role in roles.items() if name not in kept}
         return graph
 
+    def _read_tables(self) -> tuple[Table | None, Table | None, Table, Table | None]:
+        """The nodes, the target nodes, the edges and the graphs. A graph file may bring its own nodes."""
+        if self.edges is None:
+            raise UserError("There is no edge table. Give one with --data.source.edges or, in Python, as edges=.")
+        nodes, targets = self._table(self.nodes, "nodes"), self._table(self.target_nodes, "target_nodes")
+        sides = [table for table in (nodes, targets) if table]
+        lists_both_ends = len(sides) == 2 or not (self.bipartite or targets)
+        known = [self._id(table, []).values for table in sides] if lists_both_ends else []
+        edges = self._table(self.edges, "edges", [values for values in known if not is_list(values)])
+        assert edges is not None
+        self._settle_kind(edges)
+        if edges.nodes and not sides:
+            nodes, targets = _two_sides(edges) if edges.bipartite else (edges.nodes, None)
+        elif edges.nodes and len(edges.nodes.columns) > 1 and edges.nodes.name != sides[0].name:
+            edges.notes.append(f"{sides[0].name} replaces the node columns of {edges.nodes.name}.")
+        return nodes, targets, edges, self._table(self.graphs, "graphs")
+
     def _table(self, given: TableLike | None, option: str, ids: list[pa.ChunkedArray] | None = None) -> Table | None:
         if given is None:
             return None
@@ -201,12 +206,14 @@ class Tables(Source):
         table.id_names = id_names if table.find_all(id_names) else table.id_names
         return table
 
-    def _directed(self, edges: Table) -> bool:
-        if self.directed is None and edges.unclear_direction:
-            raise UserError(
-                f"{edges.unclear_direction} Say how to read them all: --data.source.directed true or false."
-            )
-        return bool(edges.directed) if self.directed is None else self.directed
+    def _settle_kind(self, edges: Table) -> None:
+        """The options come first, then what this file says, then what the file of training said."""
+        trained = self.id_columns.get("kind", {})
+        bipartite = True if self.target_nodes is not None else self.bipartite
+        edges.bipartite = _first_set(bipartite, edges.bipartite, trained.get("bipartite"))
+        edges.directed = _first_set(self.directed, edges.directed, trained.get("directed"))
+        if edges.directed is None and edges.unclear_direction:
+            raise UserError(f"{edges.unclear_direction} Read them all one way: --data.source.directed true or false.")
 
     def _check_names(self, tables: list[Table], sides: list[Table], edges: Table) -> list[str]:
         """Marks the declared types, and refuses options that name no column. Returns those that can do without."""
@@ -309,6 +316,10 @@ class _Roles(dict[str, str]):
             del table.columns[column.name]
             self.setdefault(column.name, role)
         return column
+
+
+def _first_set(*choices: bool | None) -> bool | None:
+    return next((choice for choice in choices if choice is not None), None)
 
 
 def _two_sides(edges: Table) -> list[Table]:

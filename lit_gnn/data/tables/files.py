@@ -17,8 +17,8 @@ _BLOCK = 2**16
 
 # How the files of each format begin. All else is a table in plain text.
 _BINARY = {
-    "Parquet": rb"PAR1[\x00-\x1f]",
-    "Feather": rb"ARROW1|FEA1",
+    "Parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",
+    "Feather": rb"(ARROW1|FEA1)\0",
     "Arrow stream": rb"\xff\xff\xff\xff",
     "Excel": rb"\xd0\xcf\x11\xe0",
     "zip": rb"PK(\x03\x04|\x05\x06)",
@@ -28,7 +28,7 @@ _BINARY = {
     "NumPy": rb"\x93NUMPY",
     "pickle": rb"\x80[\x02-\x05]",
     "HDF5": rb"\x89HDF",
-    "MATLAB": rb"MATLAB \d",
+    "MATLAB": rb"MATLAB \d\.\d MAT",
     "PDF": rb"%PDF-",
     "ORC": rb"ORC[\x00-\x08\x11]",
     "Avro": rb"Obj\x01",
@@ -89,7 +89,7 @@ class File:
                 return name
         text = self.head[:4096].decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         found = (name for name, start in _TEXT.items() if re.match(start, text, re.DOTALL | re.IGNORECASE))
-        return next(found, "text")
+        return next(found, "binary" if "\0" in text.rstrip("\0") else "text")
 
     @cached_property
     def encoding(self) -> str:
@@ -97,15 +97,13 @@ class File:
         import chardet
 
         found = chardet.detect(self._telling_bytes, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-        if found is None and self.given_encoding is None:
-            raise UserError(f"{self.name} is neither text nor of a known format. Save the table as CSV or Parquet.")
         try:
             given = codecs.lookup(self.given_encoding or "cp1252").name
         except LookupError as error:
             raise UserError(f"'{self.given_encoding}' is not an encoding. Try cp1251, cp932 or gb18030.") from error
         if found and found.startswith("utf"):
             return found
-        return "utf-8" if self._telling_bytes.isascii() and self.given_encoding is None else given
+        return given if self.given_encoding or found and not self._telling_bytes.isascii() else "utf-8"
 
     @cached_property
     def _telling_bytes(self) -> bytes:

@@ -20,8 +20,10 @@ from lit_gnn.errors import UserError, suggest
 Members = dict[str, Callable[[], str | pa.Buffer]]  # each file's path inside, and a call that gives its content
 
 _NOT_DATA = r"(^|/)([._~]|(readme|licen[cs]e|copying|citation|meta\.))|\.(md|crc|py|pdf|png|ya?ml)$"
-_STAGES = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing)?"}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_STAGES = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing"}
 _ROLE_WORDS = {"nodes": "nodes?|vertices", "edges": "edges?|edgelist|links|relationships", "graphs": "graphs?"}
+_ANY_ROLE = "|".join(_ROLE_WORDS.values())
 
 
 def folder_members(folder: Path) -> Members:
@@ -32,6 +34,8 @@ def folder_members(folder: Path) -> Members:
 def archive_members(file: File) -> Members:
     if file.format == "zip":
         archive = zipfile.ZipFile(file.open())
+        if any(one.flag_bits & 1 or one.compress_type not in _ZIP_METHODS for one in archive.infolist()):
+            raise UserError(f"{file.name} has a password, or a compression that Python lacks. Unpack it first.")
         names, read = [one.filename for one in archive.infolist() if one.file_size], archive.read
     else:
         tar = tarfile.TarFile(fileobj=file.open())
@@ -59,35 +63,34 @@ def choose_parts(place: str, names: list[str], inside: str, role: str) -> tuple[
     if not data:
         raise UserError(f"{place} holds no table. Name a file, or a folder of a table's parts.")
     candidates = named_for(role, data)
-    # Parts are named alike, but for their numbers and stages: train.txt and test.txt, not test_negatives.txt.
-    families: dict[str, dict[str, str | None]] = {}
-    for name in candidates:
-        stage = _stage(name)
-        families.setdefault(_family(name, stage), {})[name] = stage
-    splits = [family for family in families.values() if "train" in family.values() and len({*family.values()}) > 1]
+    splits = _splits(candidates) or _splits([name for name in data if not _has_word(name, _ANY_ROLE)])
     if len(splits) > 1:
         shown = " and ".join(next(iter(family)) for family in splits[:2])
         raise UserError(f"{place} holds several split tables, such as {shown}. Give each a folder of its own.")
     parts = splits[0] if splits else dict.fromkeys(candidates)
+    others = "|".join(words for other, words in _ROLE_WORDS.items() if other != role)
     order = [*_STAGES, None]
     parts = dict(sorted(parts.items(), key=lambda part: order.index(part[1])))
-    return parts, [name for name in candidates if name not in parts]
+    return parts, [name for name in data if name not in parts and not _has_word(name, others)]
 
 
 def _has_word(name: str, words: str) -> bool:
     return re.search(f"(?<![a-z])({words})(?![a-z])", name.lower()) is not None
 
 
-def _stage(name: str) -> str | None:
-    stages = [stage for stage, words in _STAGES.items() if _has_word(name, words)]
-    return stages[0] if len(stages) == 1 else None
+def _splits(names: list[str]) -> list[dict[str, str | None]]:
+    """The groups of files that are named alike but for their numbers and stages, with each file's stage.
 
-
-def _family(name: str, stage: str | None) -> str:
-    if stage is None:
-        return ""
-    name = re.sub(r"[0-9a-f-]{8,}|\d+", "", name.lower())  # Spark puts a UUID in each part's name
-    return re.sub(f"({_STAGES[stage]})(?![a-z])", "*", name).partition(".")[0]
+    train.txt and test.txt are one, and test_negatives.txt is no part of it.
+    """
+    families: dict[str, dict[str, str | None]] = {}
+    for name in names:
+        if found := re.fullmatch(f"(.*)(?<![a-z])({'|'.join(_STAGES.values())})(?![a-z])(.*)", name.lower()):
+            before, word, after = found.groups()
+            family = re.sub(r"[0-9a-f-]{8,}|\d+", "", f"{before}*{after.partition('.')[0]}")  # Spark adds a UUID
+            stage = next(stage for stage, words in _STAGES.items() if re.fullmatch(words, word))
+            families.setdefault(family, {})[name] = stage
+    return [family for family in families.values() if "train" in family.values() and len({*family.values()}) > 1]
 
 
 def with_path_columns(table: Table, path: str, stage: str | None) -> Table:

@@ -1,10 +1,12 @@
 """The one way in for tables: files of every format, folders, archives and DataFrames."""
 
 import csv
+import json
 import lzma
 import os
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -45,7 +47,8 @@ _READERS = {
     **dict.fromkeys(graph_files.NETWORK_FORMATS, graph_files.read_network),
 }
 _NEVER_TEXT = (".parquet", ".pq", ".feather", ".json", ".jsonl", ".ndjson", ".graphml", ".gexf", ".gml", ".xml")
-_DAMAGE = (OSError, EOFError, pa.ArrowException, csv.Error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_DAMAGE = (OSError, EOFError, UnicodeError, pa.ArrowException, csv.Error, json.JSONDecodeError, CalamineError)
+_ARCHIVE_DAMAGE = (lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
 def read_table(
@@ -85,7 +88,7 @@ def read_table(
         if path.is_dir():
             return _read_parts(str(path), parts.folder_members(path), "", encoding, hints)
         return _read_file(File(str(path), str(path), encoding), inside, hints)
-    except (*_DAMAGE, CalamineError, UnicodeError) as error:
+    except (*_DAMAGE, *_ARCHIVE_DAMAGE) as error:
         cause = str(error).rstrip(".")
         raise UserError(f"{path} cannot be read: {cause}. Check that it is whole, or export it again.") from error
 
@@ -123,7 +126,7 @@ def _read_file(file: File, inside: str, hints: Hints) -> Table:
     elif file.format in _READERS:
         table = _READERS[file.format](file)
     elif file.format != "text":
-        raise UserError(f"{file.name} is in the {file.format} format, which is not read. Save it as CSV or Parquet.")
+        raise UserError(f"{file.name} is in a format that is not read ({file.format}). Save it as CSV or Parquet.")
     elif file.name.lower().endswith(_NEVER_TEXT) and file.head.strip():
         raise UserError(f"{file.name} is not in the format that its name says. Export it again, or rename it.")
     else:
@@ -155,7 +158,7 @@ def _read_parts(place: str, members: parts.Members, inside: str, encoding: str |
         tables.append(parts.with_path_columns(table, name, stage))
     whole = parts.join_parts(place, tables)
     if left_out:
-        whole.notes.append(f"{place}: left out {', '.join(left_out[:5])}, as the other files' names give the split.")
+        whole.notes.append(f"{place}: left out {', '.join(left_out[:5])}, going by the files' names.")
     return whole
 
 
