@@ -16,6 +16,7 @@ from lit_gnn.metrics import hits_at, mean_reciprocal_rank, ranking
 from lit_gnn.schema import Target
 
 LOWER_IS_BETTER = {"loss", "mae", "rmse", "deviance"}
+Labelled = tuple[Tensor, Tensor]  # outputs and labels
 RARE_SHARE = 0.2
 CLASS_METRICS = ["accuracy", "precision", "recall", "f1", "auroc"]
 _FUNCTIONS = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "f1_score"}
@@ -28,6 +29,7 @@ class Objective(nn.Module, ABC):
     metrics: list[str]
     monitor: str
     median = False  # a number's median is predicted, and not its mean
+    keeps_total = False  # it needs `match_total` after `calibrate`
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -55,6 +57,9 @@ class Objective(nn.Module, ABC):
             if isinstance(part, Regression):
                 part.shifts = False
 
+    def match_total(self, trained: Labelled, held_out: Labelled) -> None:
+        """Makes a skewed number's predictions add up, from training's and validation's outputs and labels."""
+
     def centred(self, out: Tensor, y: Tensor) -> Tensor:
         """The outputs without a bias on these items that `calibrate` would remove."""
         return out
@@ -80,7 +85,7 @@ class Regression(Objective):
         self.metrics = ["mae", "rmse", "r2", *(["deviance"] if skewed else [])]
         # On a skewed target one huge value decides the RMSE, and the MAE favours the median.
         self.monitor = "mae" if median else "deviance" if skewed else "rmse"
-        self.shifts = skewed or median
+        self.shifts, self.keeps_total = skewed or median, skewed and not median
         self.register_buffer("shift", torch.zeros(()))
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
@@ -96,8 +101,13 @@ class Regression(Objective):
 
     def calibrate(self, out: Tensor, y: Tensor) -> None:
         if self.shifts:
-            goal = y if self.median else regression.likeliest_mean(self.target, self.decide(self.centred(out, y)), y)
-            self.shift.fill_(regression.offset(self.target, self.median, out.squeeze(1), goal))
+            self.shift.fill_(regression.offset(self.target, self.median, out.squeeze(1), y))
+
+    def match_total(self, trained: Labelled, held_out: Labelled) -> None:
+        if self.keeps_total:
+            (first, first_y), (second, second_y) = trained, held_out
+            flat = (first.squeeze(1), first_y), (second.squeeze(1), second_y)
+            self.shift.fill_(regression.offset_for_total(self.target, *flat))
 
     def metric(self, name: str, out: Tensor, y: Tensor) -> float | None:
         predicted = self.decide(out)
@@ -124,6 +134,7 @@ class SeveralNumbers(Objective):
         self.parts: Any = nn.ModuleList(Regression(one, median) for one in target.numbers)
         # The columns' units differ, so one of them would decide the mean of their errors.
         self.monitor = "loss" if any(part.shifts for part in self.parts) else "r2"
+        self.keeps_total = any(part.keeps_total for part in self.parts)
 
     def _known(self, out: Tensor, y: Tensor) -> Iterator[tuple[int, Regression, Tensor, Tensor]]:
         """Each column that has labels: its place, its objective, and its labelled items' outputs and labels."""
@@ -148,6 +159,12 @@ class SeveralNumbers(Objective):
     def calibrate(self, out: Tensor, y: Tensor) -> None:
         for _, part, own, labels in self._known(out, y):
             part.calibrate(own, labels)
+
+    def match_total(self, trained: Labelled, held_out: Labelled) -> None:
+        earlier = {place: (own, labels) for place, _, own, labels in self._known(*trained)}
+        for place, part, own, labels in self._known(*held_out):
+            if place in earlier:
+                part.match_total(earlier[place], (own, labels))
 
     def metric(self, name: str, out: Tensor, y: Tensor) -> float | None:
         values = [part.metric(name, own, labels) for _, part, own, labels in self._known(out, y)]

@@ -14,6 +14,7 @@ from torch import Tensor
 from lit_gnn.schema import Target
 
 MOST_OFFSET, HALVINGS = 4.0, 22  # in deviations of the scaled target
+CLEAR = 3.0  # standard errors
 
 
 def deviance(predicted: Tensor, y: Tensor, knee: float) -> Tensor:
@@ -58,19 +59,17 @@ def offset(target: Target, median: bool, out: Tensor, y: Tensor) -> float:
     return (low + high) / 2
 
 
-def likeliest_mean(target: Target, predicted: Tensor, y: Tensor) -> Tensor:
-    """The mean that the predictions for these validation items should have.
+def offset_for_total(target: Target, trained: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor]) -> float:
+    """The offset that gives training and validation items, each as outputs and labels, their true total.
 
-    A few huge labels decide their own mean. Unless it clearly differs from the training mean, the two are pooled, in
-    the proportion of least variance: the less the model explains, the more training counts.
+    Validation alone is unbiased, but a few huge labels decide its total. So it counts for more than its size only as
+    far as it clearly disagrees, as it does where the level drifts or the model has learnt its training labels by heart.
     """
-    if not target.raw_variance or len(y) < 2:
-        return y.mean()
-    if (y.mean() - target.raw_mean).abs() > 3 * (max(target.raw_variance, float(y.var())) / len(y)) ** 0.5:
-        return y.mean()
-    unexplained = max(0.0, 1 - float(predicted.var()) / target.raw_variance)
-    share = unexplained * target.count / (target.count + len(y))
-    return share * target.raw_mean + (1 - share) * y.mean()
+    (out, y), everyone = held_out, [torch.cat(both) for both in zip(trained, held_out, strict=True)]
+    pooled = offset(target, False, *everyone)
+    errors = y - target.unscale(out + pooled)
+    luck = CLEAR**2 * errors.var() / len(errors) / errors.mean().square()
+    return pooled + (offset(target, False, out, y) - pooled) * float((1 - luck).nan_to_num().clamp(min=0))
 
 
 def boost(

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Literal
@@ -444,18 +444,31 @@ class Task(Conventional):
         self._experts = out
         if self.trainer.state.fn != "fit":
             return mix(out, shares)
-        return self.objective.centred(mix(out, fit_shares(out, y, self._centred_loss)), y)
+        return self.objective.centred(mix(out, self._fit_shares(out, y)), y)
 
-    def _centred_loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return self.loss(self.objective.centred(out, y), y)
+    def _fit_shares(self, experts: Tensor, y: Tensor) -> Tensor:
+        shares = fit_shares(experts, y, lambda out, y: self.loss(self.objective.centred(out, y), y))
+        # On a skewed number's scale, shares that sum to over 1 would raise the largest predictions to a power.
+        return shares / shares.sum().clamp(min=1) if self.objective.keeps_total else shares
 
     def calibrate(self) -> None:
         """Fits what is chosen after training, on the validation outputs in hand."""
         scored, shares = self.scored["val"], self.network.shares
         if shares is not None:
-            shares.copy_(fit_shares(self._experts, scored.y, self._centred_loss))
+            shares.copy_(self._fit_shares(self._experts, scored.y))
             scored.out = mix(self._experts, shares)
         self.objective.calibrate(scored.out, scored.y)
+
+    def match_total(self, training: Iterable[Batch], device: torch.device) -> None:
+        """After `calibrate`, for an objective that keeps a total. `training` scores training items on `device`."""
+        home, rows = self.device, []
+        self.to(device).eval()
+        for batch in training:
+            assert batch.y is not None
+            rows.append((self.outputs(batch).cpu(), batch.y[: batch.size].cpu()))
+        self.to(home)._embedded = None
+        out, y = map(torch.cat, zip(*rows, strict=True))
+        self.objective.match_total((out, y), (self.scored["val"].out, self.scored["val"].y))
 
     def facts(self) -> dict[str, Any]:
         if (shares := self.network.shares) is None:

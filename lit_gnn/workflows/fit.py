@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from pytorch_lightning.profilers import PassThroughProfiler
 from lit_gnn import signals
 from lit_gnn.callbacks.checkpoint import early_stop
 from lit_gnn.checkpoints import save_tensors
+from lit_gnn.data.keys import mix, order_of
+from lit_gnn.data.loading.batches import Batches
 from lit_gnn.errors import UserError
 from lit_gnn.files import atomic, write_json
 from lit_gnn.reports import terminal
@@ -21,6 +24,8 @@ from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeue
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.tracking import track_results, tracked, tracker
+
+MOST_RESCORED = 50_000
 
 
 def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = False) -> dict[str, Any]:
@@ -86,6 +91,14 @@ def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:
             (folder / outdated).unlink(missing_ok=True)
 
 
+def _some_training_items(run: Run) -> Batches:
+    """To be scored, each with its own label hidden. Every rank gets the same ones."""
+    problem, rows = run.problem, run.problem.prepared.parts.items("train")
+    rows = rows[order_of(mix(problem.prepared.keys[rows], problem.split_seed))[:MOST_RESCORED]]
+    jobs = [(make_view, problem.examples_of(some)) for make_view, some in problem.training_rounds(rows)]
+    return replace(run.data.batcher, rank=0, ranks=1).jobs(jobs)
+
+
 def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     model, saver = run.model, run.saver
     model.load_state_dict(saver.best_weights)
@@ -95,6 +108,8 @@ def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     run.score("val")
     run.trainer.loggers = loggers
     model.calibrate()
+    if model.objective.keeps_total:
+        model.match_total(_some_training_items(run), run.problem.device)
     results: dict[str, Any] = {"val": model.score("val")} | ({"test": run.score("test")} if test else {})
     results |= {"counts": run.problem.counts(), "monitor": model.monitor, **model.facts()}
     results |= {"epochs": len(saver.history), "best_epoch": saver.best_epoch, "train_s": train_s}

@@ -44,7 +44,7 @@ def take_target(subject: "Subject", earlier: dict[str, Any]) -> None:
 
 
 def with_new_range(target: Target, y: Tensor) -> Target:
-    """A taken-over number keeps its scale, and follows these training labels in its range and its total."""
+    """A taken-over number keeps its scale, and follows these training labels in its range."""
     if target.objective != "regression":
         return target
     if target.numbers:
@@ -52,9 +52,7 @@ def with_new_range(target: Target, y: Tensor) -> Target:
         return replace(target, numbers=[with_new_range(one, labels) if len(labels) else one for one, labels in known])
     scaled = target.scale(y)
     bounds = [min(target.bounds[0], float(scaled.min())), max(target.bounds[1], float(scaled.max()) + 1)]
-    if target.knee is None:
-        return replace(target, bounds=bounds)
-    return replace(target, bounds=bounds, raw_mean=float(y.mean()), raw_variance=float(y.var()), count=len(y))
+    return replace(target, bounds=bounds)
 
 
 def keep_parts(problem: "Problem", subject: "Subject", parts: Parts, earlier: dict[str, Any]) -> list[str]:

@@ -120,11 +120,9 @@ def summarise(target: Target, y: Tensor) -> Target:
     eased = y if knee is None else (y / knee).asinh()
     target = replace(target, knee=knee, mean=float(eased.mean()), std=float(eased.std(correction=0)) or 1.0)
     low, high = float(target.scale(y).min()) - 1, float(target.scale(y).max()) + 1
-    if knee is None:
-        return replace(target, bounds=[low, high])
-    if y.min() >= 0:  # so no prediction is below 0
+    if knee is not None and y.min() >= 0:  # so no prediction is below 0
         low = max(low, -target.mean / target.std)
-    return replace(target, bounds=[low, high], raw_mean=float(y.mean()), raw_variance=float(y.var()), count=len(y))
+    return replace(target, bounds=[low, high])
 
 
 def as_inputs(target: Target, y: Tensor, seen: Tensor) -> Tensor:
