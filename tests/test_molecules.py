@@ -42,6 +42,8 @@ def test_only_the_structure_is_an_input_unless_a_column_is_named(esol):
     plain, named = (prepared(f"{ESOL} {flags}").problem for flags in ("", "--data.source.columns [estimate]"))
     assert plain.prepared.graph_x is None and ("estimate", "estimate") not in plain.tree_feature_names()
     assert named.prepared.graph_x.shape == (300, 1) and ("estimate", "estimate") in named.tree_feature_names()
+    declared = prepared(f"{ESOL} --data.source.columns [estimate] --data.source.types '{{estimate: category}}'")
+    assert declared.problem.prepared.graph_x.size(1) > 100
     assert "Did you mean 'estimate'" in fails(f"fit {ESOL} --data.source.columns [estimat]")
 
 

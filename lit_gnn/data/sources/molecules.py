@@ -11,7 +11,7 @@ from lit_gnn.data.graph import NODES, Column, Compounds, Graph, Items, NodeType,
 from lit_gnn.data.keys import Texts, text_keys
 from lit_gnn.data.tables.cells import as_text
 from lit_gnn.data.tables.reading import TableLike, read_table
-from lit_gnn.data.tables.special import check_thousands, read_split
+from lit_gnn.data.tables.special import check_thousands, declare_types, read_split
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.sparse import places_in_runs
@@ -26,6 +26,7 @@ class Molecules(Source):
         path: A table file, or a pandas DataFrame.
         smiles: The column that holds the molecules.
         columns: Other columns that are inputs, such as a temperature. Unless set, the structure alone is.
+        types: Column types by name, where the inferred one is not wanted, as for Tables.
         encoding: The encoding of a text file that is not UTF-8, such as cp1252.
     """
 
@@ -34,9 +35,10 @@ class Molecules(Source):
         path: TableLike | None = None,
         smiles: str = "smiles",
         columns: list[str] | None = None,
+        types: dict[str, str] | None = None,
         encoding: str | None = None,
     ) -> None:
-        self.path, self.smiles, self.columns, self.encoding = path, smiles, columns, encoding
+        self.path, self.smiles, self.columns, self.types, self.encoding = path, smiles, columns, types, encoding
 
     def files(self) -> list[Path]:
         return [Path(self.path).expanduser()] if isinstance(self.path, str | os.PathLike) else []
@@ -49,6 +51,7 @@ class Molecules(Source):
         except ModuleNotFoundError as error:
             raise UserError("Molecules need RDKit. Install it with: pip install rdkit") from error
         table = read_table(self.path, self.encoding, header=True, names=[self.smiles])
+        declare_types([table], self.types)
         check_thousands(table)
         smiles = _column(table, self.smiles, "smiles")
         items = self._items(table, smiles)

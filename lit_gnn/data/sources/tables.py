@@ -15,9 +15,9 @@ from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, str
 from lit_gnn.data.tables.reading import MISSING, TableLike, files_of, read_table
 from lit_gnn.data.tables.relations import find_relation, read_relations
 from lit_gnn.data.tables.special import (
-    TYPES,
     check_thousands,
     check_totals,
+    declare_types,
     holds_dates,
     read_split,
     read_time,
@@ -228,11 +228,7 @@ class Tables(Source):
         needed = absent("id", self.id if sides else None, sides) + absent("time", self.time, tables)
         for problem in needed + absent("weight", self.weight, [edges]):
             raise UserError(problem)
-        for name, kind in (self.types or {}).items():
-            if kind.lower() not in TYPES:
-                raise UserError(f"--data.source.types: '{kind}' is not a column type. {suggest(kind, TYPES)}")
-            for column in filter(None, (table.find(name) for table in tables)):
-                column.declared = kind.lower()
+        declare_types(tables, self.types)
         named = [("ignore", name) for name in self.ignore or []] + [("types", name) for name in self.types or {}]
         if self.ends is not None and len({name.casefold() for name in self.ends}) != 2:
             raise UserError("--data.source.ends takes two columns, as in '[user,product]'.")

@@ -8,7 +8,7 @@ from lit_gnn.data.tables.cells import as_text, flags, is_text, matches, position
 from lit_gnn.data.tables.dates import DAY_FIRST, MONTH_FIRST, looks_dated, read_dates
 from lit_gnn.data.tables.numbers import COMMA, POINT, read_numbers, reject_two_readings
 from lit_gnn.data.tables.table import Table
-from lit_gnn.errors import UserError
+from lit_gnn.errors import UserError, suggest
 
 # What a user may declare, and the type that results.
 TYPES = {name: name for name in ("number", "boolean", "category", "date", "tokens", "text", "vector")} | {
@@ -23,6 +23,15 @@ _SPLITS = (
     | {"training": STAGES["train"], "testing": STAGES["test"]}
     | dict.fromkeys(["unused", "none", "na", "nan"], UNUSED)
 )
+
+
+def declare_types(tables: list[Table], types: dict[str, str] | None) -> None:
+    """Marks the columns that --data.source.types names, in whichever tables have them."""
+    for name, kind in (types or {}).items():
+        if kind.lower() not in TYPES:
+            raise UserError(f"--data.source.types: '{kind}' is not a column type. {suggest(kind, TYPES)}")
+        for column in filter(None, (table.find(name) for table in tables)):
+            column.declared = kind.lower()
 
 
 def read_split(column: Column) -> np.ndarray:
