@@ -30,7 +30,6 @@ STEPS, TIME_SLICES = 40, 8  # of an epoch
 FEWEST_SOURCES, MOST_SOURCES = 96, 512  # of a step
 MOST_POSITIVES, RETRIEVED, DRAWN = 32, 16, 48  # of a slate
 EDGES_PER_EPOCH = 1_000_000  # each view fits its own item-to-item models, so a large graph gets fewer views
-COLD_SHARE = 0.02  # of the nodes with columns: a view hides all of their edges, so that such nodes are learnt too
 RARE = math.log(100)  # the inverse document frequency of a feature that one node in 100 has
 PROFILE_WIDTH, PROFILED_NODES = 64, 20_000
 
@@ -127,15 +126,11 @@ class RecommendProblem(LinkProblem):
 
     def _hide_some(self, rng: np.random.Generator) -> tuple[View, Tensor]:
         """A view without some training edges, and those edges."""
-        rows, layout = self._trained, self.prepared.layout
+        rows = self._trained
         if not self.hidden_share:
             return self.view("train"), rows
-        hidden = torch.zeros(len(rows), dtype=torch.bool)
-        hidden[rng.choice(len(rows), math.ceil(self.hidden_share * len(rows)), replace=False)] = True
-        for end, side in zip(layout.edges.index[:, rows], self._sides, strict=True):
-            nodes, place = layout.node_keys[end].unique(return_inverse=True)
-            hidden |= torch.from_numpy(rng.random(len(nodes)) < COLD_SHARE * bool(side.profile.size(1)))[place]
-        return self.view_without("train", rows[hidden]), rows[hidden]
+        hidden = rows[np.sort(rng.choice(len(rows), math.ceil(self.hidden_share * len(rows)), replace=False))]
+        return self.view_without("train", hidden), hidden
 
     def slice_length(self) -> int:
         """How many edges a slice of time holds: as many as validation looks ahead."""
