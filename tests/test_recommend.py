@@ -14,7 +14,7 @@ from sklearn.metrics import ndcg_score
 import lit_gnn
 from lit_gnn import index
 from lit_gnn.baselines import recommenders
-from lit_gnn.data.problems import recommend
+from lit_gnn.data.problems import overlap, recommend
 from lit_gnn.data.problems.matrices import best_in_rows, ones_at, values_at
 from lit_gnn.nn.ranking import BINARY_SHARE, link_loss
 from lit_gnn.schema import Batch, Slates
@@ -193,3 +193,13 @@ def test_a_querys_partner_is_a_table_or_plain_values():
     assert types("paid * 10 as kind") == ["users", "kind"]
     assert "two columns" in fails(f"fit {NEXT.replace('id, item', 'id, item, paid')}")
     assert "Say what to recommend" in fails("fit --config link/database --data.source.path shop")
+
+
+@pytest.mark.parametrize("density", [0.002, 0.3])
+def test_overlaps_equal_dense_products(monkeypatch, density):
+    monkeypatch.setattr(overlap, "CACHED_CELLS", 2**14)
+    rng = np.random.default_rng(0)
+    first, second = (ones_at(*(rng.random((60, 900)) < p).nonzero(), (60, 900)) for p in (density / 2, density))
+    (a, b), weights = rng.integers(60, size=(2, 400)), rng.random((900, 2))
+    expected = (first.toarray()[a] * second.toarray()[b]) @ weights
+    assert overlap.overlap(first, a, second, b, weights) == pytest.approx(expected)

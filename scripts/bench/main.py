@@ -12,6 +12,7 @@ import chemistry
 import columns
 import fine_tuning
 import gpu
+import links
 import serving
 import speed
 
@@ -31,6 +32,9 @@ FUNCTIONS = [
     accuracy.defaults,
     accuracy.pretraining,
     fine_tuning.fine_tuning,
+    links.recommend,
+    links.triples,
+    links.top_k,
     chemistry.molecules,
 ]
 SUITES = {suite.__name__: suite for suite in FUNCTIONS}
