@@ -115,6 +115,8 @@ class TreeRows:
     signal: Tensor  # [rows, width] the labels as centred numbers
     redundant: bool = field(default=False, kw_only=True)  # many columns say nearly the same, as descriptors do
     dense: int = 0  # the last columns of `x` that the trees read in any case: history features, with NaN at gaps
+    time: Tensor | None = None  # of each row, where it has history features
+    along_paths: bool = False  # `x` ends with the means along a typed graph's paths
 
 
 @dataclass

@@ -6,18 +6,20 @@ model:
       class_path: lit_gnn.nn.Stack
       init_args:
         layer: Separate
-        embed_channels: [64]
-        hidden_channels: [64, 64]
+        embed_channels: [32]
+        hidden_channels: [32, 32]
         dropout: 0.3
         norm: layer
         residual: true
         jump: true
     head:
-      class_path: lit_gnn.nn.Blend
+      class_path: lit_gnn.nn.Linear
       init_args:
         dropout: 0.3
+    trees: true
+    monitor: loss
     optimizer: adamw
-    lr: 0.005
+    lr: 0.002
     weight_decay: 0.1
 data:
   class_path: lit_gnn.data.NodeData
@@ -28,5 +30,7 @@ data:
     label_inputs: true
     loader: auto
 trainer:
-  max_epochs: 60
-patience: 15
+  max_epochs: 20
+  limit_train_batches: 50
+patience: 4
+average: 0.97

@@ -9,7 +9,7 @@ from lit_gnn.nn.encoders import Stack
 from lit_gnn.nn.heads import Linear, NodeHead
 from lit_gnn.schema import Batch, Sizes
 
-ITEMS_WEIGHED = 5000
+ITEMS_WEIGHED = 20_000
 
 
 class Blend(NodeHead):

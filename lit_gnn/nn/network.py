@@ -30,7 +30,7 @@ class Network(nn.Module):
         if sizes.sparse and not isinstance(encoder, External):
             store_by_feature(self, sizes.features)
         self.expert_names = head.expert_names or (["encoder"] if trees else [])
-        self.expert_names = self.expert_names + (["trees"] if trees else [])
+        self.expert_names = self.expert_names + (trees.names if trees else [])
         count = len(self.expert_names)
         self.register_buffer("shares", torch.full((count,), 1 / count) if count else None)
 
@@ -45,7 +45,7 @@ class Network(nn.Module):
             return found
         if batch.of_trees is None:  # validation's batches come again each epoch
             batch.of_trees = self.trees(batch.columns).to(found.device)
-        return torch.cat([found, batch.of_trees.unsqueeze(1)], 1)
+        return torch.cat([found, batch.of_trees.view(len(found), -1, found.size(2))], 1)
 
     def decode(self, z: Tensor, batch: Batch) -> Tensor:
         """[items, outputs], from the encoder's embeddings."""

@@ -1,5 +1,6 @@
 """Boosted trees on the items' own columns. Steps and interactions among columns are where networks lose to them."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,46 @@ import torch
 from torch import Tensor
 
 from lit_gnn import boosting, regression
+from lit_gnn.nn.ridge import fit_ridge, readable
 from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, Joined, as_matrix, first_columns
 
-MOST_COLUMNS, MOST_TREES, MOST_ROUNDS = 256, 600, 200
+MOST_COLUMNS, MOST_TREES = 256, 600
 FEWEST_ROWS = 50
-OPTIONS = {"learning_rate": 0.15, "lambda_l2": 1.0}
-# Among redundant columns, many trees with random cuts generalise better than a few greedy ones.
-RANDOMISED = {"learning_rate": 0.1, "feature_fraction": 0.3, "extra_trees": True, "max_bin": 63, "min_data_in_leaf": 5}
-PATIENCE, RANDOMISED_PATIENCE, RANDOMISED_ROUNDS = 8, 20, 400
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: dict[str, Any]  # LightGBM's
+    rounds: int
+    patience: int
+    refits: bool
+
+
+def _recipe(rows: TreeRows, trees_per_round: int, own_columns: int) -> Recipe:
+    count, width = rows.x.shape[0], own_columns + rows.dense
+    if rows.time is not None:
+        # Windows of one column say much the same, and the future differs from the past: small, varied trees.
+        options = {"learning_rate": 0.07, "lambda_l2": 10.0, "num_leaves": 15, "min_data_in_leaf": min(30, count // 20)}
+        options["feature_fraction"] = float(np.clip(20 / width, 0.2, 1))
+        bins = [255] * own_columns + [63] * rows.dense
+        rounds = int(np.clip(3 * MOST_TREES // trees_per_round, 3, 400))
+        return Recipe(options | {"max_bin_by_feature": bins}, rounds, 25, True)
+    options = {"learning_rate": 0.15, "lambda_l2": 1.0, "min_data_in_leaf": min(20, count // 20)}
+    if rows.redundant:  # among such columns, many trees with random cuts generalise better than a few greedy ones
+        randomised = {"learning_rate": 0.1, "feature_fraction": 0.3, "extra_trees": True, "max_bin": 63}
+        return Recipe(options | randomised | {"min_data_in_leaf": 5}, 400, 20, True)
+    return Recipe(options, int(np.clip(MOST_TREES // trees_per_round, 3, 200)), 8, False)
+
+
+def _stopping_rows(rows: TreeRows) -> np.ndarray:
+    """A sixth of the rows. Where they have times it is the latest, as one node's rows resemble each other."""
+    count = rows.x.shape[0]
+    if rows.time is not None:
+        late = (rows.time >= rows.time.kthvalue(count * 5 // 6 + 1).values).numpy()
+        if late.mean() <= 0.5:
+            return late
+    return np.arange(count) % 6 == 0
 
 
 def _problems(target: Target, y: Tensor) -> list[tuple[dict[str, Any], np.ndarray]]:
@@ -57,10 +89,9 @@ def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | 
         else _useful_columns(as_matrix(first_columns(rows.x, own)), rows.signal.numpy())
     )
     columns = np.r_[useful, own:width]
-    matrix, stops, models = _dense_columns(rows.x, columns), np.arange(count) % 6 == 0, []
+    matrix, stops, models = _dense_columns(rows.x, columns), _stopping_rows(rows), []
     problems = _problems(target, rows.y)
-    rounds = int(np.clip(MOST_TREES // len(problems) // problems[0][0].get("num_class", 1), 3, MOST_ROUNDS))
-    rounds = RANDOMISED_ROUNDS if rows.redundant else rounds
+    recipe = _recipe(rows, len(problems) * problems[0][0].get("num_class", 1), len(useful))
     with boosting.lightgbm() as (lightgbm, settings):
         for place, (options, labels) in enumerate(problems):
             known = ~np.isnan(labels)
@@ -68,23 +99,30 @@ def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | 
             parts = (known & ~stops, known & stops) if both_known else (~stops, stops)
             labels = np.nan_to_num(labels)
             learn, stop = (lightgbm.Dataset(matrix[part], labels[part]) for part in parts)
-            options |= OPTIONS | settings | {"min_data_in_leaf": min(20, count // 20)}
-            options |= RANDOMISED if rows.redundant else {}
+            options |= recipe.options | settings
             train = partial(lightgbm.train, options)
             if target.objective == "regression":
                 number = target.numbers[place] if target.numbers else target
                 train = partial(regression.boost, lightgbm, options, number, median)
-            stopping = lightgbm.early_stopping(RANDOMISED_PATIENCE if rows.redundant else PATIENCE, verbose=False)
-            model = train(learn, rounds, valid_sets=[stop], callbacks=[stopping])
-            if rows.redundant and both_known:  # again on all rows, now that the number of rounds is known
+            stopping = lightgbm.early_stopping(recipe.patience, verbose=False)
+            model = train(learn, recipe.rounds, valid_sets=[stop], callbacks=[stopping])
+            if recipe.refits and both_known:  # again on all rows, now that the number of rounds is known
                 model = train(lightgbm.Dataset(matrix[known], labels[known]), round(1.2 * model.best_iteration))
             models.append(model.model_to_string())
-    return Trees({"columns": torch.from_numpy(columns), "models": models})
+    state: dict[str, Any] = {"columns": torch.from_numpy(columns), "models": models}
+    if rows.time is not None:
+        state["ridge"] = fit_ridge(matrix, columns, stops, rows, target)
+    elif rows.along_paths:
+        state["ridge"] = fit_ridge(as_matrix(readable(rows.x)), np.arange(width), stops, rows, target)
+    return Trees(state)
 
 
 class Trees:
+    """One expert of a blend or, where `state` has a ridge model too, two."""
+
     def __init__(self, state: dict[str, Any]) -> None:
-        self.state, self.columns = state, state["columns"].numpy()
+        self.state, self.columns, self.ridge = state, state["columns"].numpy(), state.get("ridge")
+        self.names = ["trees"] if self.ridge is None else ["trees", "linear"]
         with boosting.lightgbm() as (lightgbm, _):
             self.models = [lightgbm.Booster(model_str=text) for text in state["models"]]
 
@@ -95,9 +133,18 @@ class Trees:
         return np.concatenate([np.reshape(part, (len(matrix), -1)) for part in found], 1)
 
     def __call__(self, x: Features) -> Tensor:
-        """[rows, outputs]"""
-        return torch.from_numpy(self._predict(x, raw_score=True)).float()
+        """[rows, experts * outputs]"""
+        out = torch.from_numpy(self._predict(x, raw_score=True)).float()
+        if self.ridge is None:
+            return out
+        with torch.autocast("cpu", enabled=False):
+            return torch.cat([out, readable(x) @ self.ridge["weight"].cpu() + self.ridge["bias"].cpu()], 1)
 
     def contributions(self, x: Features) -> np.ndarray:
-        """[outputs, columns]: what each of `columns` adds to one row's outputs."""
-        return self._predict(x, pred_contrib=True).reshape(-1, len(self.columns) + 1)[:, :-1]
+        """[experts * outputs, features]: what each feature adds to one row's outputs."""
+        of_columns = self._predict(x, pred_contrib=True).reshape(-1, len(self.columns) + 1)[:, :-1]
+        added = np.zeros((len(of_columns), x.shape[1]))
+        added[:, self.columns] = of_columns
+        if self.ridge is None:
+            return added
+        return np.concatenate([added, as_matrix(readable(x)).toarray() * self.ridge["weight"].numpy().T])

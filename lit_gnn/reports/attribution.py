@@ -129,7 +129,7 @@ class Attribution:
             return [], []
         outputs, names = batch.of_trees[0].numpy(), self.problem.tree_feature_names()
         slopes = np.divide(of_outputs, outputs, out=np.zeros(len(outputs)), where=outputs != 0)
-        return [names[column] for column in trees.columns], (slopes @ trees.contributions(batch.columns)).tolist()
+        return names, (slopes @ trees.contributions(batch.columns)).tolist()
 
     def columns(self) -> dict[str, ColumnEffect]:
         """By name, the largest effect first."""

@@ -1,6 +1,6 @@
 """Categories, one-hot. A blank or one that training never saw is all zeros."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import as_text, composed, is_list, substitute
 
 MAX_CATEGORIES = 1000
+MOST_COMMONEST, COMMON_SHARE = 8, 0.02
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Category(Vocabulary):
     type = "category"
     joint = " = "
     form: str = "NFC"  # of Unicode. NFKC also folds no-break spaces and full-width letters.
+    commonest: list[int] = field(default_factory=list)  # the places of a few values, for history features
 
     @classmethod
     def fit(cls, column: Column, whole: Column) -> "Category":
@@ -33,7 +35,9 @@ class Category(Vocabulary):
         if not column.declared and len(names) > max(0.9 * counts.sum(), 3):
             raise Useless("it looks like an identifier: nearly every value is different")
         kept = most_common(names, counts, MAX_CATEGORIES, 2 if len(names) > 100 and not column.declared else 1)
-        return cls(column.name, float(counts[kept].sum() / len(text)), names.take(kept).to_pylist(), "NFKC")
+        order = np.argsort(-counts[kept], kind="stable")[:MOST_COMMONEST]
+        common = order[counts[kept][order] >= COMMON_SHARE * len(text)].tolist()
+        return cls(column.name, float(counts[kept].sum() / len(text)), names.take(kept).to_pylist(), "NFKC", common)
 
     def transform(self, column: Column) -> Matrix:
         places = self.places(_text(column, self.form))

@@ -9,7 +9,7 @@ from lit_gnn.data.columns.number import Number
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.dates import DAY, read_dates
 
-_PERIODS = {"time of year": 365.2425 * DAY, "day of week": 7 * DAY, "time of day": DAY}
+PERIODS = {"time of year": 365.2425 * DAY, "day of week": 7 * DAY, "time of day": DAY}
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Date(Number):
     @classmethod
     def learn(cls, ordered: np.ndarray) -> tuple[dict[str, Any], float]:
         learnt, nonzero = super().learn(ordered)
-        cycles = [name for name, period in _PERIODS.items() if np.ptp(ordered) >= period and np.ptp(ordered % period)]
+        cycles = [name for name, period in PERIODS.items() if np.ptp(ordered) >= period and np.ptp(ordered % period)]
         return learnt | {"cycles": cycles}, nonzero + 2 * len(cycles)
 
     def parse(self, column: Column) -> np.ndarray:
@@ -32,5 +32,5 @@ class Date(Number):
     def fill(self, values: np.ndarray, out: np.ndarray) -> None:
         super().fill(values, out)
         for place, cycle in enumerate(self.cycles):
-            angle = values % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle])
+            angle = values % PERIODS[cycle] * (2 * np.pi / PERIODS[cycle])
             out[1 + 2 * place], out[2 + 2 * place] = np.sin(angle), np.cos(angle)

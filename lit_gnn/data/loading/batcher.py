@@ -88,7 +88,10 @@ class Batcher:
         """Validation between epochs. A sampler draws the same sample each time, so that epochs compare fairly."""
         problem = self.problem
         if not self.sampler.draws:
-            return self.jobs([self._stage("val")], keep=self.sampler.keeps_validation)
+            make_view, examples = self._stage("val")
+            if (most := self.sampler.most_watched) is not None and len(examples) > most:
+                examples = examples[problem.prepared.keys[examples.rows].argsort()[:most]]
+            return self.jobs([(make_view, examples)], keep=self.sampler.keeps_validation)
         chunks = problem.examples("val").chunks(4 * (self.step_size or 1))
 
         def sampled() -> Iterator[Batch]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn.data.graph import Relation
 from lit_gnn.data.past.timeline import Timeline, Totals
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems.views import Named, channel_table, describe_degrees, type_features
@@ -51,6 +52,15 @@ class Seen:
     stops: np.ndarray
 
 
+def _way_names(layout: Layout, relation: Relation) -> tuple[str, str]:
+    """What its targets and its sources call a relation. The only link between two tables goes by the other's name."""
+    if relation.source == relation.target:
+        return f"incoming {relation.name}", f"outgoing {relation.name}"
+    source, target = layout.types[relation.source], layout.types[relation.target]
+    between = [one for one in layout.relations if {one.source, one.target} == {relation.source, relation.target}]
+    return (source, target) if len(between) == 1 and relation.name.startswith(f"{source}.") else (relation.name,) * 2
+
+
 def _ways(layout: Layout, channels: Tensor, two_way: bool) -> list[Way]:
     assert layout.edges.time is not None
     index, times, keys = layout.edges.index.numpy(), layout.edges.time.numpy(), layout.node_keys.numpy()
@@ -84,9 +94,10 @@ def _ways(layout: Layout, channels: Tensor, two_way: bool) -> list[Way]:
             back = edges[index[0, edges] != index[1, edges]]
             add(relation.name, number, types, along, np.r_[edges, back], np.c_[index[:, edges], index[::-1, back]])
         else:
-            add(f"incoming {relation.name}", number, types, along, edges, index[:, edges])
+            incoming, outgoing = _way_names(layout, relation)
+            add(incoming, number, types, along, edges, index[:, edges])
             add(
-                f"outgoing {relation.name}",
+                outgoing,
                 number,
                 (types[1], types[0]),
                 against if two_way else None,

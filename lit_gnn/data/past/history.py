@@ -10,13 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_gnn.data.columns.date import PERIODS
+from lit_gnn.data.past.amounts import DATE_MARK
 from lit_gnn.data.past.clock import counts_seconds
 from lit_gnn.data.past.graph import Past, Way
 from lit_gnn.data.past.labels import KnownLabels, item_of_node
-from lit_gnn.data.past.streams import Feature, Stream, Values, windows_for
+from lit_gnn.data.past.streams import Feature, Stream, Values, as_age, windows_for
 from lit_gnn.data.past.timeline import Timeline
 
 LEARNT_FROM = 20_000  # training items that set the features' scales
+FEWEST_MOMENTS = 20
+HALF_LIMIT = 60_000  # float16 holds no more
 MOST_CLASSES = 12  # of a label, whose shares are features
 
 
@@ -42,13 +46,18 @@ class History:
         assert data.time is not None
         until = float(data.time[rows].max())
         plan: dict[str, Any] = {"single": [_is_single(way, until) for way in past.ways]}
+        plan["sizes"] = [int((way.line.times() <= until).sum()) for way in past.ways]
         history = History(past, labels, plan)
         streams = [stream for anchor in history.anchors for stream in history.streams[anchor.type]]
-        gaps = {stream.name: None if stream.single else stream.usual_gap(until) for stream in dict.fromkeys(streams)}
+        gaps = {stream.key: None if stream.single else stream.usual_gap(until) for stream in dict.fromkeys(streams)}
         in_seconds = counts_seconds(data.layout)
         plan["windows"] = {name: windows_for(gap, in_seconds) for name, gap in gaps.items()}
         span = until - float(data.time[rows].min())
         plan["usual_gap"] = float(np.median([gap for gap in gaps.values() if gap] or [span / 100 or 1.0]))
+        # With few distinct times, a phase would only tell them apart.
+        moments = data.time[rows].unique().numpy()
+        timely = in_seconds and len(moments) >= FEWEST_MOMENTS
+        plan["cycles"] = [name for name, period in PERIODS.items() if timely and span >= 2 * period]
         rows = rows[data.keys[rows].argsort()[:LEARNT_FROM]]
         plan |= {"names": [], "kept": [], "scales": []}
         met, edge_amounts = set(), data.amounts[-1][1][rows] if data.query.dim() == 2 else None
@@ -73,21 +82,25 @@ class History:
         return [(column, name) for column, name in self.plan["names"]]
 
     def __call__(self, query: Tensor, times: Tensor, edge_amounts: Tensor | None) -> Tensor:
-        """[items, features] at about unit scale, with NaN where there is nothing to tell."""
+        """[items, features] in float16 at about unit scale, with NaN where there is nothing to tell."""
         column_of = {place: column for column, place in enumerate(self.plan["kept"])}
-        found = np.empty((len(column_of), len(times)), np.float32)
+        found = torch.empty(len(column_of), len(times), dtype=torch.float16)
         for place, (_, _, values) in enumerate(self._features(query, times, edge_amounts)):
             if place in column_of:
                 unit, mean, deviation = self.plan["scales"][column_of[place]]
                 values = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
-                found[column_of[place]] = (np.arcsinh(values / np.float32(unit)) - mean) / deviation
-        return torch.from_numpy(found).t()
+                scaled = (np.arcsinh(values / np.float32(unit)) - mean) / deviation
+                found[column_of[place]] = torch.from_numpy(scaled.clip(-HALF_LIMIT, HALF_LIMIT))
+        return found.t().contiguous()
 
     # Which nodes describe an item.
 
     def _ways_of(self, owner: int, single: bool) -> list[Way]:
-        ways = zip(self.past.ways, self.plan["single"], strict=True)
-        return [way for way, is_single in ways if way.owner == owner and is_single == single]
+        """Those with the most edges come first."""
+        ways = sorted(
+            zip(self.past.ways, self.plan["single"], self.plan["sizes"], strict=True), key=lambda one: -one[2]
+        )
+        return [way for way, is_single, _ in ways if way.owner == owner and is_single == single]
 
     def _parents(self, way: Way) -> list[Way]:
         """The foreign keys of the rows at a way's far end, but for the one that leads back."""
@@ -129,6 +142,11 @@ class History:
     def _features(self, query: Tensor, times: Tensor, edge_amounts: Tensor | None) -> Iterator[Feature]:
         ends, own = query.view(-1, len(times)).numpy(), self._own_numbers(query, edge_amounts)
         each = [self._of_anchor(anchor, ends[anchor.end], times.numpy(), own) for anchor in self.anchors]
+        for cycle in self.plan["cycles"]:
+            angle = times.numpy() % PERIODS[cycle] * (2 * np.pi / PERIODS[cycle])
+            yield from (("time", f"{cycle}, {wave.__name__}", wave(angle)) for wave in (np.sin, np.cos))
+        if query.dim() == 1:
+            yield from self._ages(ends[0], times.numpy())
         if query.dim() == 1 or self.layout.ordered:
             yield from (feature for features in each for feature in features)
             return
@@ -137,6 +155,21 @@ class History:
             name = name.removeprefix("source: ")
             yield column, f"least of the ends: {name}", np.minimum(first, second)
             yield column, f"most of the ends: {name}", np.fmax(first, second)
+
+    def _ages(self, nodes: np.ndarray, times: np.ndarray) -> Iterator[Feature]:
+        """How old the item's own row is, and the dates in it."""
+        exists = np.ones(len(nodes), bool)
+        if self.layout.node_time is not None and not self.data.items_are_nodes:
+            age = times - self.layout.node_time.numpy()[nodes]
+            exists = age > 0
+            yield "time", "time since its row came", np.where(exists, age, np.nan)
+        if len(roots := [anchor for anchor in self.anchors if not anchor.path]) == 1:
+            names, table = self.data.amounts[roots[0].type]
+            for name, values in zip(names, table.numpy().T, strict=True):
+                if name.endswith(DATE_MARK):
+                    days = np.where(exists, values[nodes - self.layout.starts[roots[0].type]], np.nan)
+                    column, _, ages = as_age(name, "", days, times)
+                    yield column, f"days since {column}", ages
 
     def _of_anchor(
         self, anchor: Anchor, starts: np.ndarray, times: np.ndarray, own: dict[str, np.ndarray]
@@ -148,7 +181,7 @@ class History:
         words += [self.layout.types[way.other] for way in anchor.path]
         near = len(anchor.path) < 2  # further anchors get fewer features
         for stream in self.streams[anchor.type]:
-            windows = self.plan["windows"][stream.name]
+            windows = self.plan["windows"][stream.key]
             windows = windows if near else dict(list(windows.items())[::2])
             numbers = {name: values[found] for name, values in own.items()} if near else None
             sees_arrival = arriving and not anchor.path
@@ -180,22 +213,29 @@ class History:
         first, items = self.layout.starts[place], item_of_node(self.data) if self.data.query.dim() == 1 else None
         for single in (False, True):
             for way in self._ways_of(place, single):
-                yield Stream(way.name, first, partial(self._rows_along, way), single)
-                if self.labels is not None and self.data.query.dim() == 2:
-                    yield Stream(f"label of {way.name}", first, partial(self._labels_along, way, way.edges))
-                elif (
-                    self.labels is not None
-                    and items is not None
-                    and any(not one.path and one.type == way.other for one in self.anchors)
-                ):
-                    yield Stream(f"label of {way.name}", first, partial(self._labels_along, way, items[way.others]))
+                yield Stream(way.name, place, first, partial(self._rows_along, way), single)
+                if self.labels is None:
+                    continue
+                if self.data.query.dim() == 2:
+                    yield from self._label_streams(way, way.edges)
+                elif items is not None and any(not one.path and one.type == way.other for one in self.anchors):
+                    yield from self._label_streams(way, items[way.others])
         for way in self._ways_of(place, False):
             if self.past.reverse(way) in self._ways_of(way.other, True):
                 for onward in self._ways_of(way.other, False):
-                    yield Stream(f"{onward.name} of {way.name}", first, partial(self._rows_beyond, way, onward))
+                    yield Stream(f"{onward.name} of {way.name}", place, first, partial(self._rows_beyond, way, onward))
         asked_about = any(not anchor.path and anchor.type == place for anchor in self.anchors)
         if self.labels is not None and self.data.query.dim() == 1 and items is None and asked_about:
-            yield Stream("earlier label", 0, self._own_labels)
+            yield Stream("earlier label", place, 0, self._own_labels)
+
+    def _label_streams(self, way: Way, items: np.ndarray) -> Iterator[Stream]:
+        """`items` holds each place's item, or -1. A rare class, such as fraud, comes in spells: it has its own."""
+        target = self.data.target
+        yield Stream(f"label of {way.name}", way.owner, way.first_owner, partial(self._labels_along, way, items))
+        if target.objective == "binary":
+            rare = np.where(self.data.y.numpy()[items] == target.positive, items, -1)
+            name = f"{way.name} with {target.name} = {target.classes[target.positive]}"
+            yield Stream(name, way.owner, way.first_owner, partial(self._times_along, way, rare))
 
     def _numbers_at(self, way: Way, places: np.ndarray | slice, times: np.ndarray) -> list[Values]:
         """Those of the edges, of the rows at their far ends, and of the rows that these name."""
@@ -227,6 +267,9 @@ class History:
     def _labels_along(self, way: Way, items: np.ndarray) -> tuple[Timeline, list[Values]]:
         assert self.labels is not None
         return self._label_events(*self.labels.along(way, items), len(way.line.starts) - 1)
+
+    def _times_along(self, way: Way, items: np.ndarray) -> tuple[Timeline, list[Values]]:
+        return self._labels_along(way, items)[0], []
 
     def _own_labels(self) -> tuple[Timeline, list[Values]]:
         assert self.labels is not None

@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from lit_gnn.data.past.amounts import DATE_MARK
 from lit_gnn.data.past.timeline import Timeline, ranges, running_sums
 
-WINDOW_GAPS = (2, 6, 20, 60)  # a window's length, in usual gaps between one owner's events
+WINDOWS = 4
 HOUR, DAY = 3600, 86400
-ROUND_SPANS = [1, 10, 60, 600, HOUR, 6 * HOUR, *(DAY * days for days in (1, 3, 7, 14, 30, 91, 182, 366, 1096, 3653))]
+ROUND_SPANS = [1, 10, 60, 600, HOUR, 6 * HOUR, *(DAY * days for days in (1, 7, 30, 91, 366, 1096, 3653))]
+ROUND_NUMBERS = [first * 10.0**power for power in range(-9, 18) for first in (1, 3)]
 CELLS_AT_ONCE = 2**24
 # The column that it comes from, its name, and its value for each asked owner.
 Feature = tuple[str, str, np.ndarray]
@@ -30,9 +32,15 @@ class Stream:
     """Events that belong to the nodes of one type."""
 
     name: str
+    owner_type: int
     first_owner: int
     make: Callable[[], tuple[Timeline, list[Values]]]
     single: bool = False  # an owner has one event, such as the row that a foreign key names
+
+    @property
+    def key(self) -> str:
+        """Two types may each have a stream of one name."""
+        return f"{self.owner_type}: {self.name}"
 
     @cached_property
     def events(self) -> tuple[Timeline, list[Values]]:
@@ -66,15 +74,20 @@ class Stream:
         yield self.name, "time since the last", np.where(any_event, times - line.times(last), np.nan)
         for some in values if self.single or own is not None else ():
             latest = _rows_of(some.table, np.where(any_event, some.rows[last], -1))
-            yield from ((name, "last", column) for name, column in zip(some.names, latest.T, strict=True))
+            for name, column in zip(some.names, latest.T, strict=True):
+                yield as_age(name, "last", column, times)
         if self.single:
             return
+        first = np.minimum(starts["in all"], last)
+        yield self.name, "time since the first", np.where(any_event, times - line.times(first), np.nan)
         for window, start in starts.items():
             yield self.name, f"count {window}", stops - start
         for name, sums, counts in self._sums(owners, list(starts.values()), stops):
             means = sums / np.where(counts > 0, counts, np.nan)
             for window, total, mean in zip(starts, sums, means, strict=True):
-                yield name, f"mean {window}", mean
+                yield as_age(name, f"mean {window}", mean, times)
+                if name.endswith(DATE_MARK):
+                    continue
                 if own is not None:
                     yield name, f"sum {window}", total
                 if own is not None and name in own:
@@ -102,6 +115,13 @@ class Stream:
                     yield name, sums[upper] - sums[lower], counts[stops + shift] - counts[np.stack(starts) + shift]
 
 
+def as_age(column: str, name: str, values: np.ndarray, times: np.ndarray) -> Feature:
+    """A date becomes the days since then, as later items have dates that training never met."""
+    if column.endswith(DATE_MARK):
+        return column.removesuffix(DATE_MARK), f"days since, {name}", times / DAY - values
+    return column, name, values
+
+
 def _rows_of(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     found = np.full((len(rows), table.shape[1]), np.nan, np.float32)
     found[rows >= 0] = table[rows[rows >= 0]]
@@ -114,13 +134,11 @@ def _one_blank_event(values: list[Values]) -> tuple[Timeline, list[Values]]:
 
 
 def windows_for(gap: float | None, dated: bool) -> dict[str, float]:
-    """By name. Their lengths follow the pace of the data, so they serve minutes and years alike."""
-    windows = {}
-    for span in [gap * gaps for gaps in WINDOW_GAPS] if gap else []:
-        if not dated:
-            windows[f"in the last {span:.2g}"] = float(f"{span:.2g}")
-            continue
-        seconds = ROUND_SPANS[np.abs(np.log(ROUND_SPANS) - np.log(span)).argmin()]
-        unit, name = next(pair for pair in ((DAY, "d"), (HOUR, "h"), (60, "min"), (1, "s")) if seconds >= pair[0])
-        windows[f"in the last {seconds // unit}{name}"] = float(seconds)
-    return windows
+    """By name. The shortest is about the usual `gap` between events, so they serve minutes and years alike."""
+    spans = [span for span in (ROUND_SPANS if dated else ROUND_NUMBERS) if gap and span >= 0.8 * gap][:WINDOWS]
+    return {f"in the last {_in_units(span) if dated else format(span, 'g')}": float(span) for span in spans}
+
+
+def _in_units(seconds: float) -> str:
+    unit, name = next(pair for pair in ((DAY, "d"), (HOUR, "h"), (60, "min"), (1, "s")) if seconds >= pair[0])
+    return f"{seconds // unit}{name}"

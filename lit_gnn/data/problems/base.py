@@ -38,7 +38,7 @@ from lit_gnn.sparse import Features, join
 
 USUAL_HIDE = 0.2
 SAMPLED_TREES = 64
-MOST_TREE_ROWS = 50_000
+MOST_TREE_ROWS, MOST_TREE_CELLS = 50_000, 5 * 10**7
 Job = tuple[Callable[[], View], Examples]  # what makes a view, and the examples to score on it
 
 
@@ -393,9 +393,12 @@ class Problem(ABC):
 
     def tree_rows(self) -> TreeRows:
         data, rows = self.prepared, self.prepared.parts.items("train")
-        rows = rows[order_of(mix(data.keys[rows], self.split_seed + 1))[:MOST_TREE_ROWS]]
+        history = len(self.history_names)  # the trees then do most of the work, and may see more
+        most = max(MOST_TREE_ROWS, MOST_TREE_CELLS // max(history, 200)) if history else MOST_TREE_ROWS
+        rows = rows[order_of(mix(data.keys[rows], self.split_seed + 1))[:most]]
         signal = targets.as_inputs(data.target, data.y[rows], torch.ones(len(rows), dtype=torch.bool))
-        return TreeRows(self.tree_features(self.examples_of(rows)), data.y[rows], signal, len(self.history_names))
+        examples = self.examples_of(rows)
+        return TreeRows(self.tree_features(examples), data.y[rows], signal, history, examples.time if history else None)
 
     # Hiding an item from its own inputs.
 

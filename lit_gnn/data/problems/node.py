@@ -1,6 +1,7 @@
 """A label on each node, or on each node of one type."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import record, splits, targets
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.later_columns import leave_out_late_dates
+from lit_gnn.data.problems.path_means import PathMeans, plan_paths
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.splits import Parts
 from lit_gnn.data.problems.statistics import STATISTICS
@@ -25,7 +27,7 @@ from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.stacking import stack, stack_split
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError, suggest
-from lit_gnn.schema import Target
+from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, first_columns, join
 
 NEIGHBOURS_LABELS = "neighbours' labels"
@@ -109,7 +111,11 @@ class NodeProblem(Problem):
     def learn(self, data: Prepared) -> dict[str, Any]:
         """The predicted type, so that a later graph needs no labels to show it."""
         first, last = data.layout.type_of(torch.stack(data.query.aminmax())).tolist()
-        return {"entity": data.layout.types[first] if first == last and len(data.layout.types) > 1 else None}
+        if first != last or len(data.layout.types) == 1:
+            return {"entity": None}
+        sees_every_edge = data.time is None and self.edges_seen(data.layout, data.query, data.parts, "train") is None
+        wants_paths = sees_every_edge and not self.transforms
+        return {"entity": data.layout.types[first], "paths": plan_paths(data, first) if wants_paths else None}
 
     def label_name(self, target: Target) -> str | None:
         return f"statistic:{self.statistic}" if self.statistic else target.name
@@ -157,12 +163,22 @@ class NodeProblem(Problem):
     def tree_features(self, examples: Examples) -> Features:
         width = len(self.prepared.preprocessor.feature_names())
         if (timed := self.timed) is None:
-            return first_columns(self.prepared.x[examples.query], width)
+            own = first_columns(self.prepared.x[examples.query], width)
+            return own if self._path_means is None else join(own, *self._path_means(examples.query))
         own = timed.past.own_features(examples.query.numpy(), timed.times_of(examples).numpy())
         return join(first_columns(own, width), timed.history(examples))
 
     def tree_feature_names(self) -> list[tuple[str, str]]:
-        return self.prepared.preprocessor.feature_names() + self.history_names
+        along_paths = [] if self._path_means is None else self._path_means.names
+        return self.prepared.preprocessor.feature_names() + along_paths + self.history_names
+
+    @cached_property
+    def _path_means(self) -> PathMeans | None:
+        plan = self.prepared.learnt.get("paths")
+        return None if plan is None else PathMeans(self.prepared, plan)
+
+    def tree_rows(self) -> TreeRows:
+        return replace(super().tree_rows(), along_paths=self._path_means is not None)
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         layout = self.prepared.layout
