@@ -22,7 +22,8 @@ def write_timed(count=200, seed=0):
     """Nodes arrive over 100 days, some on one day, and edges come with them or later."""
     rng = np.random.default_rng(seed)
     nodes = pd.DataFrame({"id": [f"n{i}" for i in range(count)], "day": rng.integers(100, size=count)})
-    nodes["kind"], nodes["size"] = rng.choice(["ant", "bee"], count), rng.normal(size=count).round(3)
+    nodes["kind"] = rng.choice(["ant", "bee"], count)
+    nodes["size"] = (rng.normal(size=count) + (nodes.kind == "bee")).round(3)  # with no signal, a blend is constant
     source, target = rng.integers(count, size=(2, 8 * count))
     source, target = source[source != target], target[source != target]
     day = np.maximum(nodes.day.values[source], nodes.day.values[target])
