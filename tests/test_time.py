@@ -130,7 +130,7 @@ def test_history_equals_pandas():
     data, history = problem.prepared, problem.timed._history
     rows = torch.arange(0, len(edges), 37)
     found = {name: values for _, name, values in history._features(data.query[:, rows], data.time[rows], None)}
-    window, span = next(iter(data.learnt["history"]["windows"]["outgoing edges"].items()))
+    window, span = next(iter(data.learnt["history"]["windows"]["0: outgoing edges"].items()))
     for place, edge in enumerate(edges.iloc[rows].itertuples()):
         sent = edges[(edges.source == edge.source) & (edges.day < edge.day)]
         recent, known = sent[sent.day >= edge.day - span], sent[sent.day + 4 < edge.day]

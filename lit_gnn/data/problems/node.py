@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +36,7 @@ NEIGHBOURS_LABELS = "neighbours' labels"
 @dataclass(eq=False)
 class NodeProblem(Problem):
     kind, level = "Node", "nodes"
-    split_kinds = ("public", "full", "random", "inductive", "attach", "time", "folds")
+    split_kinds: ClassVar[tuple[str, ...]] = ("public", "full", "random", "inductive", "attach", "time", "folds")
     usual_shares = (0.1, 0.2)
 
     entity: str | None = None

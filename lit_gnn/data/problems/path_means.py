@@ -61,7 +61,7 @@ def plan_paths(data: Prepared, entity: int) -> dict[str, Any]:
         paths += [
             [first, step] for step in _steps(data, first.end) if step.relation != first.relation or not one_to_many
         ]
-    paths, layout, named = paths[:MOST_PATHS], data.layout, {}
+    paths, layout, named = paths[:MOST_PATHS], data.layout, dict[int, Tensor]()
     for path in paths:
         # A row that few others name, such as an order, tells nothing by its id. A venue or a product does.
         degrees = _adjacency(data, path[-1]).sum(0)

@@ -79,7 +79,8 @@ def from_table(table: Table, key: Column, key_names: list[str], time_name: str |
 
 def from_query(query: WindowQuery, starts: np.ndarray, horizon: float, otherwise: Any) -> TimedLabels | None:
     """The labels of the rows that exist at each window's start, oldest first. None if there are none."""
-    entity, parts, count = query.entity, [], 0
+    entity, count = query.entity, 0
+    parts: list[tuple[np.ndarray, np.ndarray, pa.Table]] = []
     for window in query.run(starts[::-1], horizon):
         rows, values = _window_labels(window, entity, otherwise)
         parts.insert(0, (rows, np.full(len(rows), window.start), values))

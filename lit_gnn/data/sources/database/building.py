@@ -30,7 +30,7 @@ def build_graph(contents: Contents) -> DatabaseGraph:
 
     def add(name: str, sides: list[tuple[str, np.ndarray]], time: np.ndarray | None) -> None:
         whole = (sides[0][1] >= 0) & (sides[1][1] >= 0)
-        relations.append(Relation(name, *(place[table] for table, _ in sides)))
+        relations.append(Relation(name, place[sides[0][0]], place[sides[1][0]]))
         ends.append(np.stack([rows[whole] + starts[place[table]] for table, rows in sides]))
         times.append(np.broadcast_to(-np.inf, whole.sum()) if time is None else time[whole])
 
