@@ -79,9 +79,11 @@ def boost(
     if median or target.knee is None:
         return lightgbm.train(options | {"objective": "l1" if median else "l2"}, learn, rounds, **training)
 
+    knee = target.knee
+
     def labels(rows: Any) -> Tensor:
         scaled = torch.tensor(np.asarray(rows.get_label()), dtype=torch.float64)
-        return (scaled * target.std + target.mean).sinh() * target.knee
+        return (scaled * target.std + target.mean).sinh() * knee
 
     start = float(target.scale(labels(learn).mean()))
 

@@ -10,6 +10,7 @@ import torch
 from kit import EDGES, LINKS, NODES, TASKS, cli, fails, fit, predict, write_tables
 from shop import SPEND, save, shop
 from sklearn import metrics as sk
+from test_triples import write_facts
 from torch_geometric.datasets import KarateClub
 
 import lit_gnn
@@ -214,3 +215,28 @@ def test_one_query_reads_its_pages_as_many_do():
     together = pages.search(queries, 5, skipped)
     alone = pages.search(queries[:2], 5, skipped.rows(torch.arange(2))[0])
     assert alone[1].equal(together[1][:2]) and alone[0].allclose(together[0][:2], atol=1e-5)
+
+
+def test_triples_take_new_facts():
+    facts = write_facts()
+    model = lit_gnn.fit("link/triples", edges=facts, options=QUICK | {"model.encoder.width": 8})
+    best = model.predict(top_k=1)[:5]
+    added = best.rename(columns={"source": "head", "target": "tail"})[["tail", "relation", "head"]]
+    model.update(edges=added)
+    after = model.predict(top_k=1)
+    same(after, model.predict(top_k=1, edges=pd.concat([facts, added])))
+    assert (after.target[:5] != best.target).all()
+    with pytest.raises(lit_gnn.UserError, match="not a relation"):
+        model.update(edges=added.assign(relation="likes"))
+
+
+def test_a_timed_graph_takes_later_edges():
+    nodes, edges = write_tables()
+    options = QUICK | {"data.source.time": "day"}
+    model = lit_gnn.fit("edge/tables", nodes=nodes, edges=edges, target="stars", options=options)
+    later = pd.DataFrame({"source": ["n1", "new"], "target": "n2", "stars": [9.0, None], "day": [1001, 1002]})
+    model.update(edges=later)
+    same(model.predict(), model.predict(edges=pd.concat([edges, later])))
+    assert list(model.predict(pairs=later.assign(source=["n7", "who"])).new) == [False, True]
+    with pytest.raises(lit_gnn.UserError, match="column 'day'"):
+        model.update(edges=later.drop(columns="day"))

@@ -57,6 +57,12 @@ def prediction_columns(objective: Objective, out: Tensor) -> dict[str, Any]:
     return columns
 
 
+def label_columns(objective: Objective, y: Tensor) -> dict[str, Any]:
+    if objective.target.numbers:
+        return {f"label_{one.name}": values.contiguous().numpy() for one, values in objective.target.columns(y)}
+    return {"label": name_labels(objective, y)}
+
+
 def vector_columns(names: dict[str, pa.Array], vectors: Tensor) -> dict[str, Any]:
     """id, z0, z1..., and then whatever else tells items apart."""
     key = "id" if "id" in names else "graph"

@@ -29,7 +29,7 @@ class _Picks:
         values = base.new_full((len(self.base), *base.shape[1:]), blank)
         for table, rows in ((base, self.base), (added, self.added)):
             if table is not None:
-                values[rows >= 0] = table[rows[rows >= 0]]
+                values[rows >= 0] = table[rows[rows >= 0]].to(values.dtype)
         return values
 
     @cached_property
@@ -91,6 +91,7 @@ class GrowingGraph:
         self._added_row = torch.full((base.num_nodes,), -1, dtype=torch.int32)  # of each node, in its type's table
         self._nodes, self._node_counts = [Items() for _ in types], [0 for _ in types]
         self._edges, self._edge_index, self._weight = Items(), base.edge_index[:, :0], torch.zeros(0)
+        self._relation = torch.zeros(0, dtype=torch.int64)
 
     @property
     def num_nodes(self) -> int:
@@ -131,6 +132,7 @@ class GrowingGraph:
         ends = torch.stack(list(map(self.find_or_add, (relation.source, relation.target), rows.ids)))
         self._edge_index = torch.cat([self._edge_index, ends], 1)
         self._weight = self._weight if rows.weight is None else torch.cat([self._weight, rows.weight])
+        self._relation = self._relation if rows.relation is None else torch.cat([self._relation, rows.relation])
         return ends.flatten()
 
     @cached_property
@@ -185,7 +187,7 @@ class GrowingGraph:
             types=types,
             edges=of_edges.items(base.edges, self._edges),
             weight=of_edges.tensor(base.weight, self._weight),
-            relation=of_edges.tensor(base.relation),
+            relation=of_edges.tensor(base.relation, self._relation),
             silent=of_edges.tensor(base.silent),
             attributes=replace(base.attributes, **named),  # type: ignore[arg-type]
             pairs=replace(base.pairs, index=number[base.pairs.index])

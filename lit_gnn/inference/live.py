@@ -55,9 +55,10 @@ class LiveGraph:
         """Of the whole graph, with every update."""
         if self._last is None or self._changed is not None:
             self._last = None  # frees its memory first
-            self._last = self._predictor_on(self._database or (self._growing and self._growing.whole()), self.keeps)
+            graph = self._database if self._growing is None else self._growing.whole()
+            self._last = self._predictor_on(graph, self.keeps)
             self._changed = None
-            if self._growing is None and self._database is None:
+            if graph is None:
                 _say(self._last.problem.prepared.notes)
         return self._last
 
@@ -116,7 +117,7 @@ class LiveGraph:
             return
         if base.graph_index is not None:
             raise UserError("update is for one graph. Give new graphs to predict: predict(nodes=..., edges=...).")
-        if len(base.relations) > 1 or len(base.types) > len(NODE_TABLES):
+        if len({(one.source, one.target) for one in base.relations}) > 1 or len(base.types) > len(NODE_TABLES):
             raise UserError("Tables cannot name this graph's relations. Give the new graph to predict: predict(data=).")
         known = [*NODE_TABLES[: len(base.types)], "edges"]
         for name in tables.keys() - known:

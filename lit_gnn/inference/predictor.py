@@ -1,6 +1,6 @@
 """A trained network and one graph, which answer questions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -26,7 +26,7 @@ from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 from lit_gnn.inference.answers import Answer, Found
-from lit_gnn.inference.columns import blanked, logit_of, name_labels, prediction_columns, vector_columns
+from lit_gnn.inference.columns import blanked, label_columns, logit_of, prediction_columns, vector_columns
 from lit_gnn.inference.facts import answer_about_facts
 from lit_gnn.inference.growing import GrowingGraph
 from lit_gnn.inference.questions import Question
@@ -168,7 +168,7 @@ class Predictor:
             if some.rows is None:
                 names = problem.prepared.layout.name_pairs(some.query)
                 return names | prediction_columns(objective, found["outputs"]) | {"label": some.y.numpy()}
-            return self._item_columns(some.rows, found["outputs"]) | {"label": name_labels(objective, some.y)}
+            return self._item_columns(some.rows, found["outputs"]) | label_columns(objective, some.y)
 
         return Answer(self.data.batcher.scoring(stage), columns)
 
@@ -275,11 +275,14 @@ class Predictor:
     def _embeddings(self, question: Question) -> Answer:
         problem, layout = self.problem, self.problem.prepared.layout
         if problem.level == "graphs":
-            rows, name = self._rows(question.ids), problem.name_items
+            rows = self._rows(question.ids)
             jobs = problem.prediction_jobs(rows)
         else:
             rows = torch.arange(layout.num_nodes) if question.ids is None else self._find(question.ids, self._node_ids)
-            jobs, name = [(partial(problem.view, "predict"), Examples(rows))], layout.name_nodes
+            jobs = [(partial(problem.view, "predict"), Examples(rows))]
+        name: Callable[[Tensor], dict[str, Any]] = (
+            problem.name_items if problem.level == "graphs" else layout.name_nodes
+        )
         batches = self._batches(jobs, "embeddings")
         return Answer(batches, lambda found: vector_columns(name(rows[found["items"]]), found["embeddings"]))
 

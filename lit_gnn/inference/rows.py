@@ -13,7 +13,17 @@ from lit_gnn.data.columns.base import ColumnEncoder
 from lit_gnn.data.columns.number import Number
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import Column, Graph, Items
-from lit_gnn.data.tables.cells import as_text, is_list, is_numeric, is_text, probe, stacked, substitute
+from lit_gnn.data.tables.cells import (
+    as_text,
+    is_list,
+    is_numeric,
+    is_text,
+    positions,
+    probe,
+    reject,
+    stacked,
+    substitute,
+)
 from lit_gnn.data.tables.ends import named_ends
 from lit_gnn.data.tables.ids import check_distinct, id_text
 from lit_gnn.data.tables.numbers import COMMA, read_numbers
@@ -28,6 +38,7 @@ class Rows:
     ids: list[Column]  # a node's, or an edge's two ends; as text
     items: Items
     weight: Tensor | None = None
+    relation: Tensor | None = None  # places in the graph's relations
 
     @property
     def count(self) -> int:
@@ -96,6 +107,14 @@ def _id_columns(table: Table, option: str, options: Tables, graph: Graph) -> lis
     return [replace(column, values=id_text(column)) for column in found]
 
 
+def _relations(table: Table, graph: Graph) -> Tensor:
+    name = next((name for name, role in graph.roles.items() if role == "the relation"), None)
+    column = _needed(table, name, "each edge's relation")
+    places = positions(id_text(column), [relation.name for relation in graph.relations])
+    reject(column, places < 0, "is not a relation that the model has learnt. Train again.")
+    return torch.tensor(places, dtype=torch.int64)
+
+
 def read_rows(
     given: Any, option: str, source: Source, graph: Graph, base: Items, encoder: TableEncoder, targets: list[str]
 ) -> Rows:
@@ -124,6 +143,8 @@ def read_rows(
         check_distinct(rows.ids[0], rows.ids[0].values)
     elif graph.weight is not None:
         rows.weight = torch.from_numpy(read_weight(_needed(table, options.weight, "the edges' weights")))
+    if option == "edges" and graph.relation is not None:
+        rows.relation = _relations(table, graph)
     label = find_column(base.columns, "label")
     has_labels = label is not None and label.values.null_count < len(label.values)  # Gephi writes a blank one
     if option == "edges" and has_labels and "label" not in map(str.casefold, targets):
