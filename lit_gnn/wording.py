@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from lit_gnn.errors import UserError
 
-# The flags that are arguments of their own in Python. A flag with no dot and no place in a config is one too.
+# Flags that are arguments of their own in Python, as is any flag that has no place in a config.
 ARGUMENTS = {
     "data.target": "target",
     "data.transform": "transform",
@@ -15,10 +15,9 @@ ARGUMENTS = {
     "ckpt_path": "path",
 }
 RUN_OPTIONS = ("average", "patience", "report", "seed_everything", "model", "data", "trainer")
-FLAG = re.compile(
-    r"(?<![\w-])--(?P<name>[a-z_]+(?:\.\w+)*)(?: (?P<value>true|false|null|'[^']*'|\d[\d.]*(?<!\.))(?!\w))?"
-)
-VALUES = {"true": "True", "false": "False", "null": "None"}
+VALUE = r"true|false|null|random|sampled|[A-Z]+|'[^']*'|\d[\d.]*(?<!\.)"  # what cannot be the sentence's next word
+FLAG = re.compile(rf"(?<![\w-])--(?P<name>[a-z_]+(?:\.\w+)*)(?: (?P<value>{VALUE})(?!\w))?")
+VALUES = {"true": "True", "false": "False", "null": "None", "random": '"random"', "sampled": '"sampled"'}
 
 
 def _in_python(flag: re.Match[str]) -> str:

@@ -56,6 +56,14 @@ def test_an_attribute_goes_to_the_model_that_names_it_and_else_joins_the_feature
     assert spy.got["x"].equal(data.x) and spy.got["pe"].allclose(expected) and view.x[:, 5:].allclose(expected)
 
 
+def test_laplacian_encodings_are_the_same_each_time():
+    def encoded():
+        step = T.AddLaplacianEigenvectorPE(6, is_undirected=True)
+        return LinkData(FromPyG(one_graph(150)), transform=step).problem.view("test").x[:, 5:]
+
+    assert encoded().shape == (150, 6) and encoded().allclose(encoded(), atol=1e-5)
+
+
 def test_many_graphs_get_what_pyg_gives_each():
     graphs = [one_graph(size, pos=torch.rand(size, 2)) for size in range(4, 24)]
     for data in graphs:

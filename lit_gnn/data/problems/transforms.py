@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.transforms import BaseTransform
+from torch_geometric.transforms import AddLaplacianEigenvectorPE, BaseTransform
 
 from lit_gnn.attributes import Attributes
 from lit_gnn.block import Block
@@ -119,7 +120,7 @@ def _run(steps: Sequence[Transform], data: Data) -> Data:
     for step in steps:
         name = getattr(step, "__name__", type(step).__name__)
         try:
-            data = step(data)
+            data = _steady_eigenvectors(step, data) if isinstance(step, AddLaplacianEigenvectorPE) else step(data)
         except UserError:
             raise
         except Exception as error:  # a stranger's code may raise anything
@@ -132,6 +133,17 @@ def _run(steps: Sequence[Transform], data: Data) -> Data:
                 f"The transform {name} adds or removes nodes, which must be done before the split. Give it to the "
                 "dataset as its own transform."
             )
+    return data
+
+
+def _steady_eigenvectors(step: AddLaplacianEigenvectorPE, data: Data) -> Data:
+    """SciPy starts from a vector that no global seed fixes, and signs are arbitrary: a loaded model would get other
+    features than it learnt from. Here each eigenvector leans to the positive side, in every view."""
+    step = copy(step)
+    step.kwargs = {"v0": np.random.default_rng(0).normal(size=data.num_nodes)} | step.kwargs
+    data = step(data)
+    vectors = data[step.attr_name or "x"][:, -step.k :]
+    vectors *= torch.where(vectors.pow(3).sum(0) < 0, -1, 1)
     return data
 
 
