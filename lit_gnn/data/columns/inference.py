@@ -9,7 +9,7 @@ from lit_gnn.data.columns.text import is_prose
 from lit_gnn.data.columns.tokens import find_separator
 from lit_gnn.data.columns.vector import is_vector
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import is_list, is_numeric, matches, name_words, probe
+from lit_gnn.data.tables.cells import contains, is_list, is_numeric, matches, name_words, probe
 from lit_gnn.data.tables.dates import looks_dated
 from lit_gnn.data.tables.numbers import looks_boolean, looks_numeric, plain_numbers, read_numbers, without_gaps
 from lit_gnn.data.tables.special import TYPES
@@ -62,6 +62,8 @@ def _has_codes(column: Column) -> bool:
     if plain_numbers(column.values) is not None:
         return False
     text = without_gaps(column).drop_null()
+    if not contains(text, "[A-Z]"):
+        return False
     others = text.filter(~matches(text, r"\d+"))
     if len(others) < max(3, len(text) / 50) or matches(others, r"\d+(k|m|bn?|e\d+)").all():
         return False

@@ -21,7 +21,7 @@ class Text(Tokens):
     def split(column: Column, separator: str | None) -> tuple[np.ndarray, pa.Array]:
         """Scripts without spaces give each character and each pair of neighbours."""
         text = pc.utf8_lower(composed(as_text(column), "NFKC"))
-        plain = pc.all(pc.string_is_ascii(text)).as_py() is not False  # its pattern is far quicker to compile
+        plain = _is_ascii(text)
         # The dot keeps pairs from spanning punctuation.
         text = substitute(text, r"[^a-z0-9 ]+" if plain else r"[^\pL\pN\pM ]+", " . ")
         unspaced = not plain and pc.any(pc.match_substring_regex(text, _UNSPACED)).as_py()
@@ -41,12 +41,18 @@ class Text(Tokens):
         return None
 
 
+def _is_ascii(text: pa.ChunkedArray) -> bool:
+    """Patterns for all of Unicode take long to compile, so ASCII goes without."""
+    return pc.all(pc.string_is_ascii(text)).as_py() is not False
+
+
 def is_prose(column: Column) -> bool:
     """Whether words are better read one by one than each cell as a category."""
     text, few = as_text(column).drop_null(), as_text(probe(column)).drop_null()
     if not len(few):
         return False
     spaces = pc.mean(pc.count_substring(few, " ")).as_py()
-    words = 1 + spaces + pc.mean(pc.count_substring_regex(few, _UNSPACED)).as_py() / 2
+    unspaced = 0 if _is_ascii(few) else pc.mean(pc.count_substring_regex(few, _UNSPACED)).as_py()
+    words = 1 + spaces + unspaced / 2
     distinct = len(text.unique())
     return words >= 1.5 and distinct > len(text) / 2 or words >= 4 and distinct > 50

@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_gnn.data.columns.base import ColumnEncoder, Matrix, Useless
 from lit_gnn.data.columns.number import FAR
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import as_text, declare, flags, is_list, is_numeric, matches, reject
+from lit_gnn.data.tables.cells import as_text, contains, declare, flags, is_list, is_numeric, matches, reject
 from lit_gnn.data.tables.numbers import read_booleans, without_gaps
 
 _NUMBER = r"([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|null|none|true|false|\.\.\.)"
@@ -80,7 +80,7 @@ def is_vector(column: Column) -> bool:
         text = without_gaps(column).drop_null()[:100]
         bare = pc.utf8_trim(text, _BRACKETS)
         bracketed = not bare.equals(text)
-        if 2 * matches(bare, _LIST).sum() <= len(text):
+        if not contains(bare, r"[\s,;|]") or 2 * matches(bare, _LIST).sum() <= len(text):
             return False
         column = replace(column, values=text.filter(matches(bare, _LIST)))
     elif not (is_numeric(inner := pc.list_flatten(column.values)) or pa.types.is_boolean(inner.type)):

@@ -38,6 +38,11 @@ def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True))
 
 
+def contains(text: pa.ChunkedArray, pattern: str) -> bool:
+    """Whether any cell holds a match. Asking with a short pattern spares compiling a long one for every column."""
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
 def substitute(text: pa.ChunkedArray, pattern: str, replacement: str) -> pa.ChunkedArray:
     return pc.replace_substring_regex(text, pattern, replacement)
 

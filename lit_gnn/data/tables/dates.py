@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import declare, flags, matches, reject, substitute
+from lit_gnn.data.tables.cells import contains, declare, flags, matches, reject, substitute
 from lit_gnn.data.tables.numbers import looks_numeric, read_numbers, without_gaps
 
 DAY_FIRST, MONTH_FIRST = "date_dmy", "date_mdy"
@@ -24,7 +24,7 @@ def looks_dated(column: Column) -> bool:
     if _is_typed(column.values):
         return True
     text = without_gaps(column).drop_null()
-    return 2 * int(matches(text, _DATE).sum()) > len(text)
+    return contains(text, r"\d") and 2 * int(matches(text, _DATE).sum()) > len(text)
 
 
 def read_dates(column: Column, usual: str | None = None) -> tuple[np.ndarray, str | None]:

@@ -89,7 +89,7 @@ class File:
                 return name
         text = self.head[:4096].decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         found = (name for name, start in _TEXT.items() if re.match(start, text, re.DOTALL | re.IGNORECASE))
-        return next(found, "binary" if "\0" in text.rstrip("\0") else "text")
+        return next(found, "binary" if text.rstrip("\0").count("\0") > 1 + len(text) / 50 else "text")
 
     @cached_property
     def encoding(self) -> str:

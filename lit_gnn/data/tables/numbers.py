@@ -9,6 +9,7 @@ from lit_gnn.data.tables.cells import (
     NULL_TEXT,
     as_text,
     composed,
+    contains,
     declare,
     flags,
     is_numeric,
@@ -51,8 +52,15 @@ def looks_numeric(column: Column) -> bool:
     """Whether most values are numbers. The rest are then mistakes, which `read_numbers` reports."""
     if is_numeric(column.values):
         return True
-    numbers = plain_numbers(column.values) if is_text(column.values) else None
-    if numbers is not None and np.isfinite(numbers).any() and not _may_be_padded(column.values, numbers):
+    text = column.values
+    if not is_text(text) or (numbers := plain_numbers(text)) is None:
+        text = without_gaps(column).drop_null()
+        numbers = plain_numbers(text)
+    if numbers is not None and np.isfinite(numbers).any() and not _may_be_padded(text, numbers):
+        return True
+    if not contains(text, r"\d|(?i)inf"):
+        return False
+    if _has_decimal_commas(text):
         return True
     text = _bare(without_gaps(column).drop_null())
     if matches(text, r"0\d+").any() and matches(text, r"\d+").all():
@@ -60,6 +68,11 @@ def looks_numeric(column: Column) -> bool:
     if matches(text, r"\d+(,\d+){2,}").any() and not matches(text, "|".join(_PATTERNS.values())).all():
         return False  # lists such as 3,14,15
     return 2 * int(matches(text, "|".join(_PATTERNS.values())).sum()) > len(text)
+
+
+def _has_decimal_commas(text: pa.ChunkedArray) -> bool:
+    """Whether all values are as simple as -1,5, and some cannot have a thousands separator."""
+    return contains(text, r",(\d\d?|\d{4,})$|^-?0,") and bool(matches(text.drop_null(), r"-?\d+(,\d+)?").all())
 
 
 def _may_be_padded(text: pa.ChunkedArray, numbers: np.ndarray) -> bool:
@@ -83,6 +96,8 @@ def read_numbers(column: Column, usual: str | None = None) -> tuple[np.ndarray, 
     text = without_gaps(column)
     if COMMA not in (mark, usual) and (numbers := plain_numbers(text)) is not None:
         return numbers, usual
+    if mark != POINT and _has_decimal_commas(text):
+        return pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy(), COMMA
     text = _bare(text)
     present = flags(text.is_valid())
     wrong = {name: present & ~matches(text, pattern) for name, pattern in _PATTERNS.items()}
@@ -114,6 +129,8 @@ def _bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Moves the minus sign to the front, and drops a unit that every value shares."""
     text = substitute(text, "[−–]", "-")
     text = substitute(text, r"^\(([^()]*\d[^()]*)\)$|^([\d.,' ]+)-$", r"-\1\2")
+    if not contains(text.drop_null()[:1], r"^[+-]?[^\w.,+-]|\d ?[^\d.,+-]"):  # the first value has no unit
+        return text
     for pattern in (
         r"^[+-]?(?P<unit>\p{Sc} ?)[+-]?[\d.,]",
         r"^[+-]?[\d.,' ]*\d(?P<unit> ?[%°\p{Sc}]\pL?| [\pL/]{1,5}\d?)$",
