@@ -177,7 +177,7 @@ class Facts:
     """Makes a batch's items questions about a knowledge graph: `query[0]` holds the anchors, and `y` the relations."""
 
     answers: Pattern | None  # [items, nodes] to learn or, outside training, to leave out of ranks and lists
-    rivals: tuple[Tensor, Tensor] | None = None  # the nodes in training's softmax, and how many each stands for
+    rivals: tuple[Tensor, Tensor] | None = None  # the rows that `answers` counts among, and how many each stands for
     top_k: int | None = None  # to list; unless set, `query[1]` holds the answers to score
     allowed: Tensor | None = None  # [nodes] a mask of those that may be listed
 

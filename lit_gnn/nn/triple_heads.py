@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_gnn.errors import UserError
+from lit_gnn.nn.dense import linear
 from lit_gnn.nn.heads import Head
 from lit_gnn.schema import Batch, Sizes
 
@@ -29,7 +30,7 @@ class TripleHead(Head):
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
         """[questions, nodes]"""
         assert batch.y is not None
-        return self.ask(z.index_select(0, batch.query[0]), batch.y) @ z.t()
+        return linear(self.ask(z.index_select(0, batch.query[0]), batch.y), z)
 
 
 def _times(first: Tensor, second: Tensor, conjugate_first: bool = False) -> Tensor:

@@ -9,6 +9,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.index import largest
 from lit_gnn.metrics import filtered_ranks
 from lit_gnn.nn import ComplEx, Head, TripleHead
+from lit_gnn.nn.dense import linear
 from lit_gnn.objectives import Objective
 from lit_gnn.schema import Batch, Sizes, Target
 from lit_gnn.tasks.base import Task
@@ -73,16 +74,12 @@ class TripleTask(Task):
         facts, relation, weight = batch.facts, batch.y, batch.weight
         assert facts is not None and facts.answers is not None and relation is not None and weight is not None
         z, anchors, question, answer = self.encode(batch.inputs), batch.query[0], facts.answers.row, facts.answers.col
-        rivals = None
-        if facts.rivals is not None:  # the step reads these nodes only
-            nodes, stands_for = facts.rivals
-            z, rivals = z.index_select(0, torch.cat([nodes, anchors])), len(nodes)
-            anchors, answer = rivals + torch.arange(len(anchors), device=z.device), torch.searchsorted(nodes, answer)
-        asking = z.index_select(0, anchors)
-        scores = (self.head.ask(asking, relation) @ z[:rivals].t()).float()
-        scores = scores if facts.rivals is None else scores + stands_for.log()
+        asking, rivals = z.index_select(0, anchors), z if facts.rivals is None else z.index_select(0, facts.rivals[0])
+        scores = linear(self.head.ask(asking, relation), rivals).float()
+        scores = scores if facts.rivals is None else scores.add_(facts.rivals[1].log())
         each = 1 / facts.answers.counts[question]  # of its question's answers
         loss = weight.new_zeros(len(weight)).index_add(0, question, -scores.log_softmax(1)[question, answer] * each)
+        answer = answer if facts.rivals is None else facts.rivals[0][answer]
         uses = weight.new_zeros(len(z)).index_add(0, anchors, weight).index_add(0, answer, weight[question] * each)
         # A loss of the whole step is averaged over the ranks, and this one is a sum over them.
         penalty = self.head.penalty_of(z.float(), uses, relation, weight) * self.trainer.world_size

@@ -41,6 +41,17 @@ def _rivals(answers: Pattern, by_key: Tensor, rng: np.random.Generator) -> tuple
     return nodes, stands_for[nodes]
 
 
+def _keep_to_rivals(batcher: Batcher, view: View, batch: Batch, nodes: Tensor, stands_for: Tensor) -> None:
+    """Cuts the batch's inputs down to these nodes and its anchors, and makes its numbers rows of their embeddings."""
+    facts, device = batch.facts, batcher.problem.device
+    assert facts is not None and facts.answers is not None
+    batch.inputs, rows = batcher.sampler.inputs(view, Examples(torch.cat([nodes, batch.query[0].cpu()])), None)
+    batch.query = rows[None, len(nodes) : len(nodes) + batch.query.size(1)]
+    facts.rivals = rows[: len(nodes)], stands_for.to(device)
+    places = torch.searchsorted(nodes.to(device), facts.answers.col)
+    facts.answers = Pattern(facts.answers.rowptr, places, len(nodes))
+
+
 def training(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
     """Each question comes once with all of its answers, which costs a fraction of asking once for each fact.
 
@@ -65,10 +76,11 @@ def training(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
             for step in order.repeat(math.ceil(steps / len(order))).tensor_split(steps):
                 anchor, relation = answers.anchor[step], answers.relation[step]
                 wanted = answers.of(anchor, relation)
-                rivals = _rivals(wanted, by_key, rng) if layout.num_nodes > 2 * DRAWN else None
-                rivals = rivals and (rivals[0].to(problem.device), rivals[1].to(problem.device))
-                examples = Examples(anchor.unsqueeze(0), relation, wanted.counts / len(wanted.col))
-                batch = _batch(batcher, view, examples, answers, rivals=rivals)
+                batch = _batch(
+                    batcher, view, Examples(anchor[None], relation, wanted.counts / len(wanted.col)), answers
+                )
+                if layout.num_nodes > 2 * DRAWN:
+                    _keep_to_rivals(batcher, view, batch, *_rivals(wanted, by_key, rng))
                 batch.supervised = len(wanted.col)
                 yield batch
 
