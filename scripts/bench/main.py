@@ -15,6 +15,7 @@ import gpu
 import links
 import serving
 import speed
+import totals
 
 # A suite takes the parsed arguments and prints its table. Its docstring is its line in --help.
 FUNCTIONS = [
@@ -30,6 +31,7 @@ FUNCTIONS = [
     columns.text,
     accuracy.best,
     accuracy.defaults,
+    totals.totals,
     accuracy.pretraining,
     fine_tuning.fine_tuning,
     links.recommend,
