@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from lit_gnn.api import Model, fit, load
     from lit_gnn.errors import UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Model", "UserError", "fit", "load"]
 
 

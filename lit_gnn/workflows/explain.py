@@ -9,6 +9,7 @@ from lit_gnn.inference.items import find_item
 from lit_gnn.inference.predictor import Predictor
 from lit_gnn.reports.attribution import Attribution
 from lit_gnn.reports.explanation import Explanation
+from lit_gnn.waiting import waiting
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 
@@ -38,6 +39,7 @@ def main(command: str, args: list[str]) -> None:
     view, example, subject = find_item(predictor, config.id, config.to, config.row, config.at, run.say)
     with run.trainer.precision_plugin.forward_context():  # the prediction is predict's; its effects need 32 bits
         attribution = Attribution(predictor.task, predictor.data.batcher, view, example)
-    explanation = Explanation(attribution, subject)
-    explanation.write(path)
+    with waiting("Explaining"):
+        explanation = Explanation(attribution, subject)
+        explanation.write(path)
     run.say(*explanation.lines(), "", f"Wrote {path}.")

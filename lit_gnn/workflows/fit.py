@@ -20,6 +20,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.files import atomic, write_json
 from lit_gnn.reports import terminal
 from lit_gnn.startup import peak_mb
+from lit_gnn.waiting import waiting
 from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeued_into, job_mark
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
@@ -64,7 +65,8 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
             from lit_gnn.reports.report import add_report
 
             data.serve(model.needs, model.device)
-            add_report(run.folder, model, data.batcher, results, saver.history, tracker(run))
+            with waiting("Fitting baselines and writing the report"):
+                add_report(run.folder, model, data.batcher, results, saver.history, tracker(run))
             write_json(run.folder / "results.json", results | {"peak_mb": peak_mb()})
         track_results(run, results)
     return results | {"peak_mb": peak_mb()}

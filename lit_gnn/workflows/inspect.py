@@ -89,6 +89,7 @@ def show_database(run: Run, source: Database) -> None:
 
 def main(command: str, args: list[str]) -> None:
     run = Run(Program(command, args))
+    run.model.asked.trees = False  # fitting them would be training
     if isinstance(run.problem.source, Database):
         show_database(run, run.problem.source)
     else:

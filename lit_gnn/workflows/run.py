@@ -20,6 +20,7 @@ from lit_gnn.data.loading.samplers import WholeGraphs
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.tasks import Task
+from lit_gnn.waiting import waiting
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.trainer import leaves_device_open, listed, make_trainer
 
@@ -121,7 +122,8 @@ class Run:
         device = self.trainer.strategy.root_device
         if gpu.is_fast(device) and cache.is_large(self.problem.source.files()):
             self.problem.move_to(device)  # the edges are then sorted there, and no view is made on the host first
-        self.model.build(self.data)
+        with waiting("Reading and preparing"):
+            self.model.build(self.data)
         self._keep_small_job_on_cpu()
         if self.trainer.world_size > 1:
             self._join_ranks()
@@ -182,5 +184,6 @@ class Run:
             raise DiskFull(f"{error} {self._way_on()}".strip()) from error
 
     def score(self, stage: str) -> dict[str, float]:
-        self.call("validate" if stage == "val" else "test", verbose=False)
+        with waiting("Scoring"):
+            self.call("validate" if stage == "val" else "test", verbose=False)
         return self.model.scores[stage]

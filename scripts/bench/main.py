@@ -10,6 +10,7 @@ import argparse
 import accuracy
 import chemistry
 import columns
+import commands
 import fine_tuning
 import gpu
 import links
@@ -24,7 +25,7 @@ FUNCTIONS = [
     speed.layers,
     speed.full,
     gpu.gpu,
-    speed.commands,
+    commands.commands,
     speed.scale,
     serving.serving,
     columns.wide,

@@ -13,7 +13,6 @@ from measure import (
     Figures,
     command,
     fit,
-    fresh,
     header,
     is_wanted,
     peer,
@@ -131,67 +130,6 @@ def full(args: Namespace) -> None:
         flags, workload = node_full_flags(graph, layer, epochs), f"node-full {graph} --layer {layer} --epochs {epochs}"
         race(args, f"node-full {layer}", flags, workload, ["PyG --csr", "DGL"])
         race(args, f"node-full {layer}, bf16", f"{flags} --trainer.precision bf16-mixed", workload, [])
-
-
-def _task_tables(nodes: int) -> dict[str, str]:
-    """Each task's flags on one generated graph. The graph task cuts it into graphs of 20 nodes."""
-    import numpy as np
-    import pandas as pd
-
-    graph = synthetic(nodes, 10, 32)
-    table, edges = (pd.read_parquet(graph / f"{name}.parquet") for name in ("nodes", "edges"))
-    table = table.drop(columns="split")
-    table.to_csv(graph / "nodes.csv", index=False)
-    edges.to_csv(graph / "edges.csv", index=False)
-    edges.assign(amount=table.f0.values[edges.source] + table.f1.values[edges.target]).to_csv(
-        graph / "amounts.csv", index=False
-    )
-    table.assign(graph=table.id // 20).drop(columns="label").to_csv(graph / "members.csv", index=False)
-    inside = edges.assign(graph=edges.source // 20, target=edges.source // 20 * 20 + edges.target % 20)
-    inside[inside.target < len(table)].to_csv(graph / "inside.csv", index=False)
-    means = table.f0.groupby(table.id // 20).mean()
-    pd.DataFrame({"graph": means.index, "label": np.where(means > 0, "up", "down")}).to_csv(
-        graph / "graphs.csv", index=False
-    )
-    amounts = f"--data.source.nodes {graph}/nodes.csv --data.source.edges {graph}/amounts.csv"
-    many = f"--data.source.nodes {graph}/members.csv --data.source.edges {graph}/inside.csv"
-    return {
-        "node, CSV": f"--config node/tables {tables(graph, 'csv')} --data.target label",
-        "node, Parquet": f"--config node/tables {tables(graph)} --data.target label",
-        "link": f"--config link/tables {tables(graph, 'csv')}",
-        "edge": f"--config edge/tables {amounts} --data.target amount",
-        "graph": f"--config graph/tables {many} --data.source.graphs {graph}/graphs.csv --data.target label",
-    }
-
-
-def commands(args: Namespace) -> None:
-    """Every command and task on 4,000 and 40,000 nodes: whole-process time and memory."""
-    header("Commands", "task", "command", "small s", "large s", "small MB", "large MB")
-    for flag in ("--help", "--version"):
-        row("", flag, command(flag).process_s, "", "", "")
-    for name, report in (("fit", False), ("fit, with report", True)):
-        figures = fit("--config node/cora_gcn", report=report)
-        row("Cora", name, figures.process_s, "", figures.peak_mb, "")
-    sizes = [_task_tables(nodes) for nodes in (4_000, 40_000)]
-    for task in sizes[0]:
-        if not is_wanted(args, task):
-            continue
-        measured = []
-        for flags in (f"{size[task]} --trainer.max_epochs 3" for size in sizes):
-            saved, item = f"--ckpt_path {WORK}/run/best.ckpt", "--id 1 --to 2" if task == "link" else "--row 1"
-            others = {
-                "test": f"test {saved}",
-                "predict": f"predict {saved} --output out.csv" + " --top_k 10" * (task == "link"),
-                "explain": f"explain {saved} {item}",
-                "inspect": f"inspect {flags}",
-                "evaluate": f"evaluate {flags} --seeds 2 --run_dir {fresh('evaluate')}",
-                "tune": f"tune {flags} --trials 2 --run_dir {fresh('tune')}",
-            }
-            others = others if task != "node, Parquet" else {}
-            measured.append({"fit": fit(flags, report=True)} | {name: command(line) for name, line in others.items()})
-        for name, small in measured[0].items():
-            large = measured[1][name]
-            row(task, name, small.process_s, large.process_s, small.peak_mb, large.peak_mb)
 
 
 def scale(args: Namespace) -> None:
