@@ -10,6 +10,7 @@ from torch import Tensor
 from lit_gnn.sparse import places_in_runs
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_HASHED_AT_ONCE = 2**18
 
 
 def mix(keys: Tensor, salt: Tensor | int) -> Tensor:
@@ -27,7 +28,11 @@ def mix(keys: Tensor, salt: Tensor | int) -> Tensor:
 def text_keys(texts: pa.Array | pa.ChunkedArray) -> Tensor:
     from pandas.util import hash_array
 
-    return torch.from_numpy(hash_array(texts.to_numpy(zero_copy_only=False), categorize=False).view(np.int64))
+    keys = np.empty(len(texts), np.uint64)
+    for start in range(0, len(texts), _HASHED_AT_ONCE):  # each text becomes a Python object for a moment
+        part = texts[start : start + _HASHED_AT_ONCE].to_numpy(zero_copy_only=False)
+        keys[start : start + len(part)] = hash_array(part, categorize=False)
+    return torch.from_numpy(keys.view(np.int64))
 
 
 def node_keys(ids: pa.Array, types: Tensor | None = None, graph_keys: Tensor | None = None) -> Tensor:
