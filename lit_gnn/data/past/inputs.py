@@ -22,6 +22,11 @@ class TimedInputs:
     def __init__(self, data: Prepared, both_ways: bool, delay: float | None) -> None:
         self.data, self.past, self.delay = data, Past(data, both_ways), delay
 
+    def read_from(self, copy: Prepared) -> None:
+        """Goes on with the cache's copy of the same data, so that the edges need no second sorting."""
+        self.data = self.past.data = copy
+        self.past.layout = copy.layout
+
     def learn(self) -> None:
         """Adds its entries to `data.learnt`."""
         data = self.data

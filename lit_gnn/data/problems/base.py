@@ -194,6 +194,8 @@ class Problem(ABC):
             data = cached or preparing.restore(self, restored)
         elif name is not None:
             data = cache.fetch(name, partial(preparing.fit, self), STORED_CLASSES)
+            if self._timed is not None:
+                self._timed.read_from(data)
         else:
             data = preparing.fit(self)
         self.forget_source()

@@ -155,13 +155,19 @@ def _parent(column: Column, name: str, tables: dict[str, Table], schemas: dict[s
         return None
     if name in keys and names.names_own_table(column.name) and holding([name], _FOUND_IF_UNNAMED):
         return name
-    if is_text(column.values) and not matches(sample.values, r"-?\d+(\.0)?").any():
-        found = [] if looks_dated(sample) else holding(list(keys), _FOUND_IF_UNNAMED)
-        found = found if len(sample.values.unique()) > 2 else []
+    if _is_words(sample):
+        worded = [parent for parent, key in keys.items() if _is_words(probe(key))]
+        telling = len(sample.values.unique()) > 2 and not looks_dated(sample)
+        found = holding(worded, _FOUND_IF_UNNAMED) if telling else []
     else:
         found = holding(list(keys), _FOUND_IF_UNNAMED) if names.is_role(column.name) else []
         found = [parent for parent in found if _spans(sample, keys[parent])]
     return min(found, key=lambda parent: tables[parent].count, default=None)
+
+
+def _is_words(sample: Column) -> bool:
+    """Text with no plain number in it. Such values do not match a key by chance."""
+    return is_text(sample.values) and not matches(sample.values, r"-?\d+(\.0)?").any()
 
 
 def _spans(sample: Column, key: Column) -> bool:

@@ -19,9 +19,9 @@ from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.data.tables.typed import from_arrow
 from lit_gnn.errors import UserError
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".parquet", ".pq"}
-_COMPRESSION_SUFFIXES = {".gz", ".bz2", ".zst"}
-_UNREAD_SUFFIXES = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".xz", ".txt"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".parquet", ".pq", ".feather", ".arrow", ".xlsx", ".jsonl", ".ndjson"}
+_COMPRESSION_SUFFIXES = {".gz", ".bz2", ".zst", ".xz", ".zip"}
+_UNREAD_SUFFIXES = {".xls", ".ods", ".json", ".txt"}  # as often a note or some settings as a table
 _SQLITE_BATCH = 50_000
 
 Wanted = Callable[[str], bool]
