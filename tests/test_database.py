@@ -136,3 +136,31 @@ def test_wrong_labels_are_named(flags, message):
     save(shop(20))
     Path("l.csv").write_text("id,time,y\n1,2024-05-01,1\n999,2024-05-01,0\n")
     assert message in fails(f"fit {flags}")
+
+
+def test_a_count_is_a_number_and_a_row_of_unknown_time_is_not_scored():
+    tables = shop(40)
+    tables["orders"].loc[::10, "ordered_at"] = None
+    save(tables)
+    assert prepared(QUERY.replace("sum(amount)", "count(*)")).problem.prepared.target.objective == "regression"
+    problem = prepared(
+        "--config node/database --data.source.path shop --data.entity orders --data.target amount"
+    ).problem
+    assert problem.prepared.parts.scored.tolist() == tables["orders"].ordered_at.notna().tolist()
+
+
+def test_a_date_among_years_may_tell_the_future():
+    players = pd.DataFrame({"id": range(30), "first_game": "1989-05-01", "final_game": "2004-09-30"})
+    players.loc[:9, ["first_game", "final_game"]] = ["1988-04-01", None]
+    seasons = pd.DataFrame([(p, year, p % 7 + year % 3) for p in range(30) for year in range(1990, 2005)])
+    save({"players": players, "seasons": seasons.set_axis(["player_id", "year", "runs"], axis=1)})
+    Path("schema.yaml").write_text("players: {key: id}\nseasons: {time: year, links: {player_id: players}}")
+    flags = "--data.source.schema schema.yaml --data.query 'select player_id as id, runs from seasons' --data.horizon 1"
+    said = cli(f"inspect {SHOP.replace('customers', 'players')} {flags}")
+    assert "left out final_game" in said and "left out first_game" not in said
+
+
+def test_a_timeless_database_learns_from_its_paths(real):
+    flags = f"--config node/database --data.source.path {real}/databases/dblp --data.entity authors --data.target area"
+    assert fit(flags, epochs=1)["val"]["accuracy"] > 0.92
+    assert "venues" in cli("explain --ckpt_path run --id 5")

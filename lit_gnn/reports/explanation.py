@@ -57,7 +57,7 @@ class Explanation:
         columns: dict[str, list[Any]] = {"node": list(map(self._name, nodes))}
         if problem.level != "graphs":
             columns["hops"] = [int(hops) if np.isfinite(hops) else None for hops in self.hops[nodes]]
-        if problem.level == "nodes" and nodes:
+        if problem.level == "nodes" and nodes and problem.prepared.time_names is None:
             items = find(torch.tensor(nodes), problem.prepared.query)
             y = torch.cat([problem.prepared.y, blank(problem.prepared.target, 1)])[items]
             known = iter(name_labels(self.attribution.model.objective, y[labelled(y)]).to_pylist())

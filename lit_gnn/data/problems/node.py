@@ -90,8 +90,17 @@ class NodeProblem(Problem):
                 kept = {name: column for name, column in one.items.columns.items() if find_column(rest.columns, name)}
                 one.items = replace(one.items, columns=kept)
         times = _arrivals(layout)[nodes] if split_kind == "time" else None
-        if times is not None and isinstance(graph, DatabaseGraph) and self.restored is None:
-            leave_out_late_dates(graph, nodes, times)
+        if times is not None and (unknown := times.isposinf()).any():  # as of the end, and neither learnt nor scored
+            times = times.clamp(max=float(times.masked_fill(unknown, -torch.inf).max()))
+            y[unknown] = targets.blank(target, int(unknown.sum())).to(y.dtype)
+        if isinstance(graph, DatabaseGraph) and self.restored is None:
+            if times is not None:
+                leave_out_late_dates(graph, nodes, times)
+            elif layout.node_time is not None and not self.is_timed(graph):
+                graph.notes.append(
+                    f"Table {types[0].name} has no time, so each prediction sees all rows of every table. To predict "
+                    "what happens next, give --data.query or --data.labels."
+                )
         return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times, True)
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:

@@ -97,6 +97,9 @@ def from_query(query: WindowQuery, starts: np.ndarray, horizon: float, otherwise
         return f"--data.query, for {entity.key.values[int(rows[item])]} at {names[item]}"
 
     columns = {name: Column(name, values[name], locate) for name in values.column_names}
+    for column in columns.values():  # a count of orders is an amount, however few values it takes
+        if is_numeric(column.values) and len(column.values.drop_null().unique()) > 2:
+            column.declared = "number"
     return TimedLabels(subset(entity.key, rows), rows, time, pa.chunked_array([names]), columns)
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import is_text, matches, probe, reject
+from lit_gnn.data.tables.cells import is_text, matches, probe
 from lit_gnn.data.tables.dates import DAY, looks_dated, read_dates
 from lit_gnn.data.tables.numbers import looks_numeric, read_numbers
 from lit_gnn.data.tables.special import TYPES
 
+FIRST_YEAR, LAST_YEAR = 1500, 2200
 _YEAR = 365.2425 * DAY
 
 
@@ -21,7 +22,7 @@ def clock_kind(column: Column) -> str:
     numbers = read_numbers(few)[0]
     numbers = numbers[np.isfinite(numbers)]
     whole = bool((numbers % 1 == 0).all())
-    if whole and numbers.min() >= 1500 and numbers.max() < 2200:
+    if whole and numbers.min() >= FIRST_YEAR and numbers.max() < LAST_YEAR:
         return "year"
     compact = whole and numbers.min() >= 1.5e7 and numbers.max() < 2.2e7
     compact = compact and (numbers % 100).max() <= 31 and (numbers // 100 % 100).max() <= 12
@@ -42,8 +43,7 @@ def read_moments(column: Column, dated: bool) -> np.ndarray:
     if not looks_dated(probe(column)):
         return np.array(read_numbers(column)[0])
     seconds = read_dates(column)[0]
-    reject(column, np.isnan(seconds), "should be a time. Fill it in, or remove the row.")
-    years = seconds.astype("datetime64[s]").astype("datetime64[Y]")
+    years = np.nan_to_num(seconds).astype("datetime64[s]").astype("datetime64[Y]")
     return 1970 + years.astype(np.float64) + (seconds - years.astype("datetime64[s]").astype(np.float64)) / _YEAR
 
 

@@ -9,7 +9,7 @@ from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children
 from lit_gnn.data.sources.database.times import holds_moments
 from lit_gnn.data.tables.cells import subset
-from lit_gnn.data.tables.moments import clock_kind, read_moments
+from lit_gnn.data.tables.moments import FIRST_YEAR, LAST_YEAR, clock_kind, read_moments
 from lit_gnn.data.tables.numbers import read_numbers
 from lit_gnn.errors import UserError
 
@@ -34,7 +34,10 @@ def drop_backward_links(tables: Tables) -> None:
 
 def late_dates(columns: list[Column], times: np.ndarray, dated: bool) -> dict[str, int]:
     """The columns with dates later than their rows' `times`, and how many. Blanking such dates would tell too."""
-    moments = (column for column in columns if holds_moments(column) and dated == (clock_kind(column) == "date"))
+    known = times[np.isfinite(times)]
+    in_years = not dated and len(known) > 0 and known.min() >= FIRST_YEAR and known.max() < LAST_YEAR
+    comparable = ("date", "year") if dated or in_years else ("year", "number")
+    moments = (column for column in columns if holds_moments(column) and clock_kind(column) in comparable)
     counts = {column.name: int((read_moments(column, dated) > times).sum()) for column in moments}
     return {name: count for name, count in counts.items() if count}
 

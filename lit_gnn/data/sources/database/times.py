@@ -111,9 +111,10 @@ def _choose_time(table: LinkedTable, candidates: list[Column], tables: Tables, d
         table.time = read_moments(candidates[0], dated) if candidates else None
         return
     if dated:
-        # Among dates, a year is an event's time, or else a plain fact, such as a car's.
-        kinds = ("date", "year") if _is_event(table, tables) else ("date",)
-        candidates = [column for column in candidates if clock_kind(column) in kinds]
+        # Among dates, a year is the time of an event or of a season's row, or else a plain fact, such as a car's.
+        yearly = [column.name for column in candidates] if _is_event(table, tables) else table.schema.key
+        kinds = {column.name: ("date", "year") if column.name in yearly else ("date",) for column in candidates}
+        candidates = [column for column in candidates if clock_kind(column) in kinds[column.name]]
     readings = [(column, read_moments(column, dated)) for column in candidates]
     for column, times in sorted(readings, key=lambda reading: _rank(reading[0], reading[1], dated)):
         early = [(when < times[rows]).mean() for rows, when in timed_children(table, tables) if len(rows)]
