@@ -66,8 +66,9 @@ class Target:
         if self.knee is None:
             return scaled.double() * self.std + self.mean
         # sinh turns a small overshoot into a huge one. Rounding lets a bound of 0 come back as 0.
-        eased = (scaled.double().clamp(*self.bounds) * self.std + self.mean).round(decimals=12) + 0.0
-        return eased.sinh() * self.knee
+        eased = scaled.double().clamp(*self.bounds) * self.std + self.mean
+        slope = eased - eased.detach()  # zero, with the gradient that rounding loses and `explain` needs
+        return (eased.round(decimals=12) + slope).sinh() * self.knee
 
 
 @dataclass

@@ -35,6 +35,14 @@ def explain(capsys):
     return run
 
 
+def test_a_skewed_number_names_its_columns(tmp_path, explain):
+    nodes, edges = stars(60)
+    nodes = nodes[["id", "age"]].assign(spend=np.exp(2 * nodes.age))
+    checkpoint = fit(tmp_path, "node/tables", "--data.target", "spend", epochs=5, nodes=nodes, edges=edges)
+    _, _, columns = explain(checkpoint, "--id", nodes.id[nodes.age.argsort().iloc[-20]])
+    assert columns[0][0] == "age" and float(columns[0][1]) > 1
+
+
 def stars(count=150):
     """Hubs with four leaves each. A hub is sick where its third leaf is a carrier."""
     rng, ids = np.random.default_rng(0), np.array([f"{number:04}" for number in range(5 * count)]).reshape(count, 5)

@@ -61,9 +61,12 @@ class Explanation:
             items = find(torch.tensor(nodes), problem.prepared.query)
             y = torch.cat([problem.prepared.y, blank(problem.prepared.target, 1)])[items]
             known = iter(name_labels(self.attribution.model.objective, y[labelled(y)]).to_pylist())
-            columns["label"] = [next(known) if has else None for has in labelled(y)]
+            if labelled(y).any():
+                columns["label"] = [next(known) if has else None for has in labelled(y)]
         columns["effect"] = [self.effects[node] for node in nodes]
         caption = f"How much lower the prediction is without each node, of {len(self.effects)} that were tried."
+        if problem.history_names:
+            caption += " Its part in the history features is not removed, and shows under Columns."
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
         title = "Nodes" if problem.level == "graphs" else "Neighbours"
         return Table(title, caption if rows else "No other node reaches this prediction.", list(columns), rows)
