@@ -18,7 +18,7 @@ DESCRIPTIONS = {
     "mean": "always the training mean",
     "median": "always the training median",
     "features_only": "a model that sees no edges",
-    "trees": "boosted trees on the columns and the history features, with no network",
+    "trees": "boosted trees on the columns and any history features or descriptors, with no network",
     "label_propagation": "training labels spread along the edges, with no features",
     "bias": "the mean plus a number for each end",
     "adamic_adar": "a weighted count of common neighbours",
@@ -50,7 +50,9 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
     found = {"majority": best(lambda: labels.majority(problem))}
     if problem.prepared.target.objective == "regression":
         found = {name: partial(labels.constant_number, model, problem, name == "median") for name in ("mean", "median")}
-    if problem.history_names and model.network.trees is not None:
+    # Elsewhere the trees would read what `features_only` does.
+    reads_more = problem.history_names or layout.compounds is not None
+    if reads_more and model.network.trees is not None:
         found["trees"] = partial(trees_alone, model, problem)
     if isinstance(problem, EdgeProblem):
         return found | {"bias": best(lambda: labels.bias(problem))}

@@ -207,8 +207,10 @@ class NodeData(BaseData):
         super().__init__(*args, **kwargs)
         if statistic and (target or label_inputs):
             raise UserError("--data.statistic is the target and is never an input. Drop target and label_inputs.")
-        if (query is None) != (horizon is None) or (otherwise is not None and query is None):
-            raise UserError("--data.query needs --data.horizon, and that and --data.otherwise need --data.query.")
+        if query is not None and horizon is None:
+            raise UserError("--data.query needs --data.horizon, which says how far ahead to look, such as 30d.")
+        if query is None and (horizon is not None or otherwise is not None):
+            raise UserError("--data.horizon and --data.otherwise are for --data.query. Add one, or drop them.")
         if labels is None and query is None:
             self.problem = NodeProblem(
                 *self.common, _names(target), label_inputs, label_delay, entity=entity, statistic=statistic

@@ -86,7 +86,7 @@ class Predictor:
         of_nodes = self.problem.level == "nodes" and question.wanted == "outputs" and question.given in ([], ["ids"])
         if self.keeps and of_nodes:
             rows = self._rows(question.ids)
-            return pa.table(self._item_columns(rows, self._all_outputs[rows])), []
+            return pa.table(self._item_columns(rows, self._all_outputs[rows])), self._item_notes()
         answer = self.answer(question)
         return pa.concat_tables([answer.rows([found]) for found in self._run(answer.batches)]), answer.notes
 
@@ -134,7 +134,11 @@ class Predictor:
         return Answer(
             self._batches(problem.prediction_jobs(rows)),
             lambda found: self._item_columns(rows[found["items"]], found["outputs"]),
+            self._item_notes(),
         )
+
+    def _item_notes(self) -> list[str]:
+        return self.problem.only_the_past() if isinstance(self.problem, ForecastProblem) else []
 
     def _batches(self, jobs: list[Job], wanted: Wanted = "outputs") -> Batches:
         batches = self.data.batcher.jobs(jobs)

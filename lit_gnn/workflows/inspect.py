@@ -77,7 +77,7 @@ def problem_lines(run: Run) -> list[str]:
 def show_database(run: Run, source: Database) -> None:
     """All that is printed is YAML, so that it can be saved as the schema. No error in the labels holds it back."""
     contents = source.contents()
-    lines = [*contents.notes, "Add the labels that fit would get, to see how they split."]
+    lines = [*contents.notes, "To see the labels and their split, add --data.query, --data.labels or --data.target."]
     try:
         if getattr(run.problem, "query", None) or run.problem.target_names or source.other_files:
             lines = []

@@ -187,6 +187,16 @@ class ForecastProblem(NodeProblem):
         nodes, born = torch.arange(self.entity_nodes.start, self.entity_nodes.stop), self.prepared.layout.node_time
         return nodes if born is None else nodes[born[nodes] < time]
 
+    def only_the_past(self) -> list[str]:
+        """A note for `predict` without --at: a query's labels are all of windows that have ended."""
+        if self.query is None or self.labels is not None:
+            return []
+        assert self.timed is not None
+        dated = self.prepared.layout.dated
+        step = 24 * 3600 if dated else 1
+        start = show_moment(np.ceil(self.timed.past.now / step) * step, dated)
+        return [f"These rows are of past windows. For the one that follows the data, add --at '{start}'."]
+
     def staleness(self, time: float) -> list[str]:
         """A note if the data ends long before this time: to the model, everyone has then gone quiet."""
         data, timed = self.prepared, self.timed
