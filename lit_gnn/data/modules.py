@@ -285,7 +285,7 @@ class LinkData(BaseData):
         options: dict[str, Any] = {"train_negatives": train_negatives, "held_out_negatives": held_out_negatives}
         windows: dict[str, Any] = {"entity": entity, "query": query, "horizon": horizon, "partner": partner}
         if isinstance(self.common[0], Database) or any(windows.values()):
-            self.problem = PartnerProblem(*self.common, negatives=negatives, **options, **windows)
+            self.problem = PartnerProblem(*self.common, negatives=negatives, **options | windows)  # type: ignore[misc]
         else:
             kind = RecommendProblem if recommend else LinkProblem
             self.problem = kind(*self.common, negatives=negatives, **options)

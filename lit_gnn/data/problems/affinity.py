@@ -18,8 +18,8 @@ from lit_gnn.data.problems.overlap import cuts_within_budget
 from lit_gnn.index import Index
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
 
-RANK, COARSE_RANK = 128, 24  # of the item-to-item models
-RIDGE = 2.0  # EASE's penalty, in units of a user's mean squared length
+# The item-to-item models: each one's rank, and its penalty in units of a user's mean squared length.
+MODELS = ((256, 2.0), (256, 0.5), (64, 0.5), (32, 0.5), (12, 0.5))
 PEERS = 50  # the most similar users, whose items are counted
 AUDIENCE = 256  # of an item's users, those among whom peers are sought
 HALF_LIVES = (0.01, 0.05, 0.25)  # of popularity, as shares of all edges so far
@@ -51,8 +51,10 @@ def _log_ages(ages: Tensor, owner: Tensor, count: int, which: str) -> Tensor:
 class Affinity:
     """Knows one view's edges only, so an edge that the view hides leaves every count and model."""
 
-    def __init__(self, edges: Tensor, time: Tensor | None, users: Side, items: Side, counts_repeats: bool) -> None:
-        self.users, self.items, self.time, self.counts_repeats = users, items, time, counts_repeats
+    def __init__(
+        self, edges: Tensor, time: Tensor | None, users: Side, items: Side, rank: int, counts_repeats: bool
+    ) -> None:
+        self.users, self.items, self.time, self.rank, self.counts_repeats = users, items, time, rank, counts_repeats
         self.user, self.item = edges[0] - users.first, edges[1] - items.first
         self.shape = len(users.keys), len(items.keys)
         self.matrix = ones_at(self.user.numpy(), self.item.numpy(), self.shape)
@@ -124,16 +126,17 @@ class Affinity:
         return self._item_to_item() + self._by_columns()
 
     def _item_to_item(self) -> list[tuple[Tensor, Tensor]]:
-        """EASE (Steck 2019) on the leading singular vectors, a coarser model, and EASE on the latest edges alone."""
+        """EASE (Steck 2019) on the leading singular vectors, from fine to coarse, and on the latest edges alone."""
         pattern = self.history.pattern
         matrix = Sparse(pattern, (self.user_degree + 1).pow(-0.25)[pattern.row])  # heavy users say less with each edge
-        axes, strengths = leading_axes(matrix, RANK, self.users.keys)
-        ridge = RIDGE * matrix.weights.square().sum() / (self.user_degree > 0).sum().clamp(min=1) + 1e-9
-        shrunk = axes * (strengths / (strengths + ridge))
-        ease = shrunk / (1 - (shrunk * axes).sum(1, keepdim=True))  # so that no item predicts itself
-        tastes = 10 * (self.history @ axes)
-        found = [(tastes, ease), (tastes[:, :COARSE_RANK].contiguous(), axes[:, :COARSE_RANK].contiguous())]
-        return found if self.time is None else [*found, (200 * (self._latest_history() @ axes), ease)]
+        axes, strengths = leading_axes(matrix, self.rank, self.users.keys)
+        unit = matrix.weights.square().sum() / (self.user_degree > 0).sum().clamp(min=1) + 1e-9
+        tastes, found = 10 * (self.history @ axes), []
+        for rank, penalty in MODELS:
+            shrunk = axes[:, :rank] * (strengths / (strengths + penalty * unit))[:rank]
+            own_share = (shrunk * axes[:, :rank]).sum(1, keepdim=True)  # of an item in predicting itself
+            found.append((tastes[:, :rank].contiguous(), shrunk / (1 - own_share).clamp(min=1e-3)))
+        return found if self.time is None else [*found, (200 * (self._latest_history() @ axes), found[0][1])]
 
     def _by_columns(self) -> list[tuple[Tensor, Tensor]]:
         """How like a user's items an item is, and how like an item's users a user is. They serve nodes with no edge."""
@@ -163,8 +166,8 @@ class Affinity:
     def _audiences(self) -> Any:
         """[items, users], with the least active users of a crowded item, weighted for a cosine."""
         audiences = self.matrix.T.tocsr()
-        rank = self.users.keys.argsort()
-        rank = rank[self.user_degree[rank].argsort(stable=True)].argsort().numpy()
+        by_key = self.users.keys.argsort()
+        rank = by_key[self.user_degree[by_key].argsort(stable=True)].argsort().numpy()
         audiences = best_in_rows(audiences, AUDIENCE, -rank[audiences.indices])
         stands_for = (self.item_degree.numpy() / AUDIENCE).clip(min=1).repeat(np.diff(audiences.indptr))
         audiences.data = np.sqrt(stands_for / (self.user_degree.numpy()[audiences.indices] + 1))

@@ -39,7 +39,7 @@ class MeetingGraph(Graph):
 class PartnerProblem(RecommendProblem):
     """The query's answers for earlier windows are the history. Unless told, the last two validate and test."""
 
-    split_kinds = ("time",)
+    split_kinds = ("time",)  # type: ignore[assignment]
     counts_repeats = True
 
     entity: str | None = None
@@ -97,7 +97,7 @@ class PartnerProblem(RecommendProblem):
     def _windows(self, query: WindowQuery, horizon: float) -> tuple[np.ndarray, np.ndarray]:
         """The starts of the windows that can be scored, and of all: the data's two ends may fill one in part."""
         # A later export keeps training's windows, so that each pair keeps its part.
-        first = None if self.restored is None else self.restored["learnt"]["first_window"]
+        first: Any = None if self.restored is None else self.restored["learnt"]["first_window"]
         whole = query.starts(horizon, first)
         earliest, last = (whole[0], whole[-1]) if len(whole) else (first, first - horizon)
         if self.at is None:
@@ -184,7 +184,8 @@ class PartnerProblem(RecommendProblem):
 
 def _meetings(query: WindowQuery, starts: np.ndarray, horizon: float) -> tuple[np.ndarray, Column, np.ndarray]:
     """Over all windows: the entity's row, the partner's id, and the window's start."""
-    entity, rows, partners, times, name = query.entity, [], [], [], ""
+    entity, rows, times, name = query.entity, [], [], ""
+    partners: list[pa.Array] = []
     for window in query.run(starts, horizon):
         ids = take_ids(window.answer, list(entity.schema.key))
         if len(window.answer.columns) != 1:
@@ -193,7 +194,8 @@ def _meetings(query: WindowQuery, starts: np.ndarray, horizon: float) -> tuple[n
         if len(rows[-1]) > 10 and (rows[-1] < 0).all():
             reject(ids, rows[-1] < 0, f"is no id of table '{entity.name}'. Check the query's id, and --data.entity.")
         (partner,) = window.answer.columns.values()
-        name, partners = partner.name, partners + as_text(partner).cast(pa.string()).chunks
+        name = partner.name
+        partners += as_text(partner).cast(pa.string()).chunks
         times.append(np.full(len(rows[-1]), window.start))
     column = Column(name, pa.chunked_array(partners, pa.string()), lambda _: "--data.query")
     return np.concatenate(rows), column, np.concatenate(times)

@@ -30,6 +30,7 @@ STEPS, TIME_SLICES = 40, 8  # of an epoch
 FEWEST_SOURCES, MOST_SOURCES = 96, 512  # of a step
 MOST_POSITIVES, RETRIEVED, DRAWN = 32, 16, 48  # of a slate
 EDGES_PER_EPOCH = 1_000_000  # each view fits its own item-to-item models, so a large graph gets fewer views
+SMALL_GRAPH = 20_000  # nodes; it can afford finer item-to-item models
 RARE = math.log(100)  # the inverse document frequency of a feature that one node in 100 has
 PROFILE_WIDTH, PROFILED_NODES = 64, 20_000
 
@@ -65,7 +66,8 @@ class RecommendProblem(LinkProblem):
         learnt = super().learn(data)
         trained = data.layout.edges.index[:, data.parts.part == TRAIN]
         weights = _column_weights(data, learnt)
-        return learnt | {"profile_axes": [_profile_axes(data, end, weights) for end in trained]}
+        rank = 256 if len(trained.unique()) <= SMALL_GRAPH else 128
+        return learnt | {"rank": rank, "profile_axes": [_profile_axes(data, end, weights) for end in trained]}
 
     @cached_property
     def _sides(self) -> list[Side]:
@@ -83,8 +85,8 @@ class RecommendProblem(LinkProblem):
         if view.describer is None:
             edges, seen = self.prepared.layout.edges, slice(None) if view.edge_mask is None else view.edge_mask
             time = edges.time[seen] if self._is_by_time and edges.time is not None else None
-            users, items = self._sides
-            view.describer = Affinity(edges.index[:, seen], time, users, items, self.counts_repeats)
+            (users, items), rank = self._sides, self.prepared.learnt["rank"]
+            view.describer = Affinity(edges.index[:, seen], time, users, items, rank, self.counts_repeats)
         return view.describer
 
     @property
@@ -159,7 +161,8 @@ class RecommendProblem(LinkProblem):
         layout = self.prepared.layout
         assert view.edge_mask is not None
         mask = (view.edge_mask & (not self.counts_repeats)).index_fill(0, rows, True)
-        return ones_at(*layout.edges.index[:, mask].numpy(), (layout.num_nodes,) * 2)
+        source, target = layout.edges.index[:, mask].numpy()
+        return ones_at(source, target, (layout.num_nodes, layout.num_nodes))
 
     @cached_property
     def _draws(self) -> tuple[Tensor, np.ndarray]:

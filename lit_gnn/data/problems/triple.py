@@ -74,7 +74,8 @@ class TripleProblem(PairProblem):
         """A fact and its inverse go to one part: either would give the other away."""
         twins = inverse_pairs(layout).flatten()
         keys = subject.keys.clone()
-        keys[twins] = pair_keys(*layout.node_keys[layout.edges.index[:, twins]], ordered=False)
+        head, tail = layout.node_keys[layout.edges.index[:, twins]]
+        keys[twins] = pair_keys(head, tail, ordered=False)
         return super().assign(replace(subject, keys=keys), layout, split_kind)
 
     def learn(self, data: Prepared) -> dict[str, Any]:
