@@ -100,7 +100,9 @@ def _chances(estimator: Any, x: Any, y: Tensor, classes: int) -> Callable[[Any],
 
     def predict(x: Any) -> Tensor:
         chances = torch.zeros(x.shape[0], classes, dtype=torch.float64)
-        chances[:, seen] = 1 if fitted is None else torch.from_numpy(fitted.predict_proba(x)).double()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")  # LightGBM 4.6 makes some up
+            chances[:, seen] = 1 if fitted is None else torch.from_numpy(fitted.predict_proba(x)).double()
         return chances
 
     return predict

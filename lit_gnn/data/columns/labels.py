@@ -23,6 +23,7 @@ from lit_gnn.data.tables.cells import (
     loose_positions,
     matches,
     name_words,
+    nulled,
     positions,
     probe,
     reject,
@@ -72,7 +73,7 @@ def read_labels(
                 f"The target '{column.name}' is '{mark}' in {marked.sum():,} rows, which count as unlabelled. If "
                 f"that is a class, add {declare(column, 'category')}."
             )
-        column = replace(column, values=pc.if_else(marked, None, column.values))
+        column = replace(column, values=nulled(column.values, marked))
     if fresh and column.values.null_count == len(column.values):
         raise _no_labels(column)
     kind = infer_type(column)
@@ -115,7 +116,7 @@ def _unlabelled_marks(column: Column, objective: str | None, classes: list[str] 
         marked = positions(text, [word for word in _UNLABELLED if word not in known]) >= 0
         if marked.any() and classes is None and len(text.filter(~marked).drop_null().unique()) < 2:
             marked[:] = False  # known and unknown are two classes
-    rest = replace(column, values=pc.if_else(marked, None, column.values))
+    rest = replace(column, values=nulled(column.values, marked))
     if objective in ("regression", "multilabel") or "-1" in known or column.declared or infer_type(rest) != "number":
         return marked
     numbers = read_numbers(rest)[0]

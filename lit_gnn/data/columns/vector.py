@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_gnn.data.columns.base import ColumnEncoder, Matrix, Useless
 from lit_gnn.data.columns.number import FAR
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables.cells import as_text, contains, declare, flags, is_list, is_numeric, matches, reject
+from lit_gnn.data.tables.cells import as_text, contains, declare, flags, is_list, is_numeric, matches, nulled, reject
 from lit_gnn.data.tables.numbers import read_booleans, without_gaps
 
 _NUMBER = r"([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|null|none|true|false|\.\.\.)"
@@ -131,4 +131,4 @@ def _as_lists(column: Column) -> pa.ChunkedArray:
     for mark in ",;|":
         text = pc.replace_substring(text, mark, " ")
     text = pc.utf8_trim(text, _BRACKETS)
-    return pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))
+    return pc.ascii_split_whitespace(nulled(text, pc.equal(text, "")))

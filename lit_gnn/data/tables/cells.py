@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from lit_gnn.data.graph import Column
 from lit_gnn.errors import UserError
 
-NULL_TEXT = pa.nulls(1, pa.string())[0]
 _PROBED = 1000
 
 
@@ -47,11 +46,16 @@ def substitute(text: pa.ChunkedArray, pattern: str, replacement: str) -> pa.Chun
     return pc.replace_substring_regex(text, pattern, replacement)
 
 
+def nulled(values: pa.ChunkedArray | pa.Array, where: np.ndarray | pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Null where the mask is true. Given a single null and a slice of text, pyarrow 18's if_else garbles the text."""
+    return pc.if_else(where, pa.nulls(len(values), values.type), values)
+
+
 def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without its padding, and null where nothing is left."""
     text = pc.utf8_trim(text, " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff")
     if pc.min(pc.binary_length(text)).as_py() == 0:
-        return pc.if_else(pc.equal(text, ""), NULL_TEXT, text)
+        return nulled(text, pc.equal(text, ""))
     return text
 
 
@@ -59,7 +63,7 @@ def blanked(text: pa.ChunkedArray, gaps: list[str]) -> pa.ChunkedArray:
     """Null where the text is one of `gaps`."""
     for gap in gaps:
         if pc.any(found := pc.equal(text, gap)).as_py():
-            text = pc.if_else(found, NULL_TEXT, text)
+            text = nulled(text, found)
     return text
 
 

@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import (
-    NULL_TEXT,
     as_text,
     composed,
     contains,
@@ -15,6 +14,7 @@ from lit_gnn.data.tables.cells import (
     is_numeric,
     is_text,
     matches,
+    nulled,
     positions,
     reject,
     substitute,
@@ -36,7 +36,7 @@ _PATTERNS = {POINT: _pattern(r"\.", ","), COMMA: _pattern(",", r"\.")}
 def without_gaps(column: Column) -> pa.ChunkedArray:
     """The column as text, null at the words for a missing number or date."""
     text = composed(as_text(column), "NFKC")
-    return pc.if_else(positions(pc.utf8_lower(text), _GAPS) >= 0, NULL_TEXT, text)
+    return nulled(text, positions(pc.utf8_lower(text), _GAPS) >= 0)
 
 
 def plain_numbers(values: pa.ChunkedArray) -> np.ndarray | None:

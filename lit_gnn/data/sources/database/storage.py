@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from lit_gnn.data.sources.database.schema import PlainSchema
 from lit_gnn.data.sources.database.sql import connect, quoted
-from lit_gnn.data.tables.cells import NULL_TEXT, is_text, trimmed
+from lit_gnn.data.tables.cells import is_text, nulled, trimmed
 from lit_gnn.data.tables.reading import read_table
 from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.data.tables.typed import from_arrow
@@ -65,7 +65,7 @@ def tidy(table: Table) -> Table:
         kind = column.values.type
         if is_text(column.values):
             if pc.any(missing := pc.equal(column.values, "\\N")).as_py():
-                column.values = pc.if_else(missing, NULL_TEXT, column.values)
+                column.values = nulled(column.values, missing)
         elif kind in (pa.binary(), pa.large_binary()) or pa.types.is_struct(kind) or pa.types.is_map(kind):
             table.notes.append(f"{table.name}: left out column '{name}', which holds neither numbers nor text.")
             del table.columns[name]
