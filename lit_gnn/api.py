@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from datetime import date
@@ -16,6 +16,8 @@ from torch_geometric.data import Data, Dataset
 
 from lit_gnn.checkpoints import checkpoint_file
 from lit_gnn.data import FromPyG, Source, Tables
+from lit_gnn.data.problems.forecast import GIVEN_LABELS, ForecastProblem
+from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.inference.live import LiveGraph
 from lit_gnn.inference.questions import Question
@@ -30,6 +32,7 @@ from lit_gnn.workflows.run import Run
 Table: TypeAlias = pd.DataFrame | str | Path
 Ids: TypeAlias = Table | Iterable[str | int]
 Transform: TypeAlias = Callable[[Data], Data] | Sequence[Callable[[Data], Data]]
+_DATA_OPTIONS = ("entity", "query", "horizon", "otherwise", "label_delay")  # which look like arguments
 _PROCESS_STATE = threading.Lock()  # parsing a config and running a Trainer change it for a while
 
 
@@ -44,13 +47,15 @@ class TableInputs(TypedDict, total=False):
 
 
 class GraphInputs(TableInputs, total=False):
-    """Or as `path`, a table of molecules or a database."""
+    """Or as `path`, a table of molecules, or a database: its folder or file, or its tables by name."""
 
-    path: Table
+    path: Table | Mapping[str, Table]
 
 
 def _source_flags(inputs: GraphInputs) -> list[str]:
     for name in inputs.keys() - GraphInputs.__annotations__.keys():
+        if name in _DATA_OPTIONS:
+            raise UserError(f"There is no argument '{name}'. Give it to `fit` in options={{'data.{name}': ...}}.")
         raise UserError(f"There is no argument '{name}'. {suggest(name, GraphInputs.__annotations__)}")
     if len(inputs) > 1 and (alone := inputs.keys() & {"data", "path"}):
         raise UserError(f"Give either tables or `{min(alone)}`, not both.")
@@ -91,10 +96,15 @@ class _Objects:
 
     encoder: nn.Module | None = None
     transform: Transform | None = None
+    labels: Table | None = None
 
     def flags(self) -> list[str]:
-        stand_ins = {"model.encoder": "lit_gnn.nn.GivenEncoder", "data.transform": "lit_gnn.data.GivenTransform"}
-        given = zip(stand_ins.items(), (self.encoder, self.transform), strict=True)
+        stand_ins = {
+            "model.encoder": "lit_gnn.nn.GivenEncoder",
+            "data.transform": "lit_gnn.data.GivenTransform",
+            "data.labels": str(self.labels) if isinstance(self.labels, str | os.PathLike) else GIVEN_LABELS,
+        }
+        given = zip(stand_ins.items(), (self.encoder, self.transform, self.labels), strict=True)
         return as_flags({option: name for (option, name), value in given if value is not None})
 
     def put_into(self, run: Run) -> Run:
@@ -105,6 +115,11 @@ class _Objects:
         if self.transform is not None:
             steps = tuple(self.transform) if isinstance(self.transform, Sequence) else (self.transform,)
             run.problem.features = replace(run.problem.features, transform=steps)
+        if self.labels is not None:
+            if not isinstance(run.problem, ForecastProblem):
+                raise UserError("This run was not trained on `labels`. Drop them.")
+            run.problem.labels = self.labels
+            run.problem.source.other_files = files_of(self.labels)
         return run
 
 
@@ -207,6 +222,7 @@ def fit(
     config: str | Path,
     *,
     target: str | list[str] | None = None,
+    labels: Table | None = None,
     run_dir: str | Path | None = None,
     options: dict[str, Any] | None = None,
     encoder: nn.Module | None = None,
@@ -217,7 +233,10 @@ def fit(
 
     `encoder` is trained in place, and the model that is returned holds a copy of it.
     """
-    objects, for_model = _Objects(encoder, transform), _Objects(deepcopy(encoder), transform)
+    for name, value in (options or {}).items():
+        if isinstance(value, pd.DataFrame):
+            raise UserError(f"options['{name}'] holds a DataFrame. Give it as an argument, such as labels=.")
+    objects, for_model = _Objects(encoder, transform, labels), _Objects(deepcopy(encoder), transform, labels)
     named = {"data.target": target, "run_dir": run_dir and str(run_dir)}
     flags = as_flags({name: value for name, value in named.items() if value is not None} | (options or {}))
     program = Program("fit", [f"--config={config}", *_source_flags(inputs), *flags, *objects.flags()])
@@ -234,11 +253,12 @@ def load(
     *,
     encoder: nn.Module | None = None,
     transform: Transform | None = None,
+    labels: Table | None = None,
     **inputs: Unpack[TableInputs],
 ) -> Model:
     """Opens a checkpoint or a run's folder. `trust` lists your own modules that it may import.
 
-    Tables, or `data`, stand in place of those that it was trained on. A run that got its `encoder` or `transform` as
-    an object needs one like it again.
+    Tables, `labels` or `data` stand in place of those that it was trained on. A run that got its `encoder` or
+    `transform` as an object needs one like it again.
     """
-    return Model(Path(checkpoint_file(path)), trust, GraphInputs(**inputs), _Objects(encoder, transform))
+    return Model(Path(checkpoint_file(path)), trust, GraphInputs(**inputs), _Objects(encoder, transform, labels))

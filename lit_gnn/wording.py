@@ -9,6 +9,7 @@ from lit_gnn.errors import UserError
 # Flags that are arguments of their own in Python, as is any flag that has no place in a config.
 ARGUMENTS = {
     "data.target": "target",
+    "data.labels": "labels",
     "data.transform": "transform",
     **{f"data.source.{name}": name for name in ("nodes", "edges", "graphs", "target_nodes", "path")},
     "data.source.dataset": "data",

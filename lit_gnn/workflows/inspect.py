@@ -83,6 +83,8 @@ def show_database(run: Run, source: Database) -> None:
             lines = []
             vars(source)["graph"], run.problem.keeps_source = build_graph(contents), True
             lines = [line for line in problem_lines(run) if line not in contents.warnings()]
+        elif entity := getattr(run.problem, "entity", None):
+            contents.table(entity, "--data.entity")  # refuses a wrong name
     finally:
         run.say(contents.schema_text(), "", *(f"# {line}".rstrip() for line in "\n".join(lines).splitlines()))
 

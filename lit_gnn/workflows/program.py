@@ -179,6 +179,12 @@ def _as_typed(message: str, args: list[str]) -> str:
     return message.replace("Expected a list", "Expected a list, such as '[a,b]'")
 
 
+def _inputs_instead(flag: str, known: list[str]) -> str:
+    """Where `flag` names the data of another kind of source, the flags that do so for this one."""
+    inputs = [f"data.source.{name}" for name in ("nodes", "edges", "path")]
+    return " and ".join(f"--{option}" for option in inputs if option in known) if flag in inputs else ""
+
+
 def _random_seed() -> int:
     # Lightning starts the further ranks of a machine with these two, so that all share the first one's seed.
     inherited = os.environ.get("PL_GLOBAL_SEED") if "LOCAL_RANK" in os.environ else None
@@ -318,6 +324,8 @@ class Program(LightningCLI):
         flags = (word[2:].partition("=")[0].replace("init_args.", "").rstrip("+") for word in args if word[:2] == "--")
         unknown = [flag for flag in flags if flag not in known and not flag.endswith(("class_path", "config"))]
         ending = [option for option in known if unknown and option.endswith((f".{unknown[0]}", f"_{unknown[0]}"))]
+        if unknown and (inputs := _inputs_instead(unknown[0], known)):
+            return f" This config reads its data from {inputs}."
         hint = f"Did you mean '{ending[0]}'?" if ending else suggest(unknown[0], known) if unknown else ""
         return f" {hint}" if hint.startswith("Did") else ""
 

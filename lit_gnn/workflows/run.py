@@ -37,6 +37,18 @@ def _is_lightnings_refusal(error: Exception) -> bool:
     return frame.f_globals["__name__"].startswith("pytorch_lightning.")
 
 
+def _failed_constructor(error: BaseException) -> str:
+    """The start of a message, if the error arose while a user's own module or one of PyG's was being made."""
+    for frame, _line in traceback.walk_tb(error.__traceback__):
+        made = frame.f_locals.get("self") if frame.f_code.co_name == "__init__" else None
+        if isinstance(made, torch.nn.Module) and not type(made).__module__.startswith("lit_gnn."):
+            name = type(made).__name__
+            if frame.f_locals.get("in_channels", 0) is None:
+                return f"{name} has no in_channels. Set its sizes or, for one layer, use --model.encoder.layer. Cause: "
+            return f"{name} cannot be built: "
+    return ""
+
+
 class Run:
     def __init__(
         self,
@@ -102,7 +114,7 @@ class Run:
             cause: BaseException = error
             while cause.__cause__ is not None and not isinstance(cause, UserError):
                 cause = cause.__cause__
-            raise UserError(" ".join(str(cause).split())) from error
+            raise UserError(_failed_constructor(cause) + " ".join(str(cause).split())) from error
 
     def _join_ranks(self) -> None:
         """Starts the other processes and connects to them, which Lightning would do only as a loop begins."""

@@ -3,7 +3,7 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -180,7 +180,9 @@ class Problem(ABC):
     @cached_property
     def cache_key(self) -> str | None:
         files = self.source.files()
-        from_files = not any(hasattr(value, "iloc") for value in vars(self.source).values())
+        given = [*vars(self.source).values(), *vars(self).values()]
+        given += [table for value in given if isinstance(value, Mapping) for table in value.values()]
+        from_files = not any(hasattr(value, "iloc") for value in given)  # a DataFrame may change unseen
         if not from_files or self.request.pretrained or self.split.file or not cache.is_large(files):
             return None
         return cache.key(files, self.settings())

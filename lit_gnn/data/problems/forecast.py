@@ -22,9 +22,11 @@ from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.windows import WindowQuery
 from lit_gnn.data.tables.cells import as_text, reject
 from lit_gnn.data.tables.moments import read_moments, show_moment
-from lit_gnn.data.tables.reading import read_table
+from lit_gnn.data.tables.reading import TableLike, read_table
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError
+
+GIVEN_LABELS = "(a DataFrame)"  # stands in a config for labels that Python gave
 
 
 def question_keys(nodes: Tensor, time: np.ndarray) -> Tensor:
@@ -38,7 +40,7 @@ class ForecastProblem(NodeProblem):
 
     split_kinds = ("public", "full", "random", "time", "folds")
 
-    labels: str | None = None
+    labels: TableLike | None = None
     query: str | None = None
     horizon: float | str | None = None
     otherwise: Any = None
@@ -75,8 +77,10 @@ class ForecastProblem(NodeProblem):
         if isinstance(graph, DatabaseGraph):
             key_names = list(graph.contents.tables[graph.types[place].name].schema.key)
         assert self.labels is not None
+        if isinstance(self.labels, str) and self.labels.endswith(GIVEN_LABELS):
+            raise UserError("This run's labels were a DataFrame. Give them again with --data.labels.")
         names = ["time", *self.target_names]
-        table = read_table(self.labels, getattr(source, "encoding", None), names=names)
+        table = read_table(self.labels, getattr(source, "encoding", None), names=names, title="the labels DataFrame")
         key = Column("id", ids, "the graph, node {}".format)
         return timed_labels.from_table(table, key, key_names, getattr(source, "time", None), graph.dated)
 

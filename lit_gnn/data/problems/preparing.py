@@ -87,7 +87,8 @@ def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
             "This data is not directed, weighted and typed as the checkpoint's was, whose node types are "
             f"{', '.join(stored['shape']['types'])}. Train again."
         )
-    parts = state.recalled_parts(stored, read.subject, problem.level, read.graph.notes)
+    notes = read.graph.notes if read.layout.compounds is None else []  # new molecules are the usual case
+    parts = state.recalled_parts(stored, read.subject, problem.level, notes)
     parts.time = read.subject.time if read.kind == "time" and problem.has_labels else None
     problem.finish_labels(read.subject, read.layout, parts)
     preprocessor = Preprocessor.from_state(stored["preprocessor"], problem.features.text_model)

@@ -1,12 +1,15 @@
 """A graph from linked tables."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from lit_gnn.data.graph import Source
 from lit_gnn.data.sources.database.building import DatabaseGraph, build_graph
 from lit_gnn.data.sources.database.contents import Contents, recall, understand
 from lit_gnn.data.sources.database.schema import PlainSchema, find_table, is_whole, load_schema
-from lit_gnn.data.sources.database.storage import Stored, database_files, read_database
+from lit_gnn.data.sources.database.storage import Stored, Wanted, database_files, read_database, tidy
+from lit_gnn.data.tables.reading import TableLike, read_table
 from lit_gnn.errors import UserError, suggest
 
 
@@ -14,7 +17,8 @@ class Database(Source):
     """Linked tables: each is a node type, each foreign key a relation, and each pure join table edges.
 
     Args:
-        path: A folder of CSV, TSV or Parquet files, each a table; or an SQLite or DuckDB file.
+        path: A folder of CSV, TSV or Parquet files, each a table; or an SQLite or DuckDB file. From Python, also a
+            dict of DataFrames by name.
         schema: A YAML file with each table's key, time, links, ignore, keep and types. Unless given it is
             inferred, and `lit-gnn inspect` prints it.
         ignore: Columns to leave out, as `table.column`, or as `column` for every table that has it.
@@ -38,7 +42,8 @@ class Database(Source):
 
     def files(self) -> list[Path]:
         schema = [Path(self.schema).expanduser()] if self.schema else []
-        return (database_files(Path(self.path).expanduser()) if self.path else []) + schema + self.other_files
+        tables = database_files(Path(self.path).expanduser()) if isinstance(self.path, str | os.PathLike) else []
+        return tables + schema + self.other_files
 
     def contents(self) -> Contents:
         if self.id_columns:
@@ -53,12 +58,24 @@ class Database(Source):
     def _stored(self, listed: PlainSchema | None) -> Stored:
         if self.path is None:
             raise UserError("There is no database. Name its folder or file with --data.source.path.")
-        return read_database(
-            Path(self.path).expanduser(),
-            lambda name: listed is None or find_table(name, listed) is not None,
-            self.encoding,
-            {file.resolve() for file in self.other_files},
-        )
+
+        def is_wanted(name: str) -> bool:
+            return listed is None or find_table(name, listed) is not None
+
+        if isinstance(self.path, str | os.PathLike):
+            skipped = {file.resolve() for file in self.other_files}
+            return read_database(Path(self.path).expanduser(), is_wanted, self.encoding, skipped)
+        if not isinstance(self.path, Mapping) or not self.path:
+            raise UserError("A database is a folder, an SQLite or DuckDB file, or a dict of DataFrames by name.")
+        return self._from_frames(self.path, is_wanted)
+
+    def _from_frames(self, frames: Mapping[str, TableLike], is_wanted: Wanted) -> Stored:
+        stored = Stored(sorted(frames))  # in a folder's order, so that either gives the same model
+        for name in filter(is_wanted, stored.names):
+            table = read_table(frames[name], self.encoding, header=True, title=f"the {name} DataFrame")
+            stored.tables[name] = tidy(table)
+            stored.notes += table.notes
+        return stored
 
     def _extras(self, stored: Stored) -> PlainSchema:
         """The options `ignore` and `types` as fields of a schema."""

@@ -1,0 +1,78 @@
+"""What a new user tries first, and the ordinary mistakes on the way."""
+
+import pandas as pd
+import pytest
+from kit import cli, fails, fit
+from shop import SPEND, save, shop
+from test_database import QUERY, SHOP, churn_labels
+
+import lit_gnn
+from lit_gnn.data.loading import cache
+
+QUICK = {"data.entity": "customers", "trainer.max_epochs": 1, "report": False}
+
+
+def test_dataframes_give_the_model_that_files_do(monkeypatch):
+    tables = shop(40)
+    labels = churn_labels(tables)
+    labels.to_csv("labels.csv", index=False)
+    of_files = lit_gnn.fit("node/database", path=save(tables), labels="labels.csv", options=QUICK)
+    expected = of_files.predict(at="2024-12-01")
+    of_frames = lit_gnn.fit("node/database", path=tables, labels=labels, options=QUICK)
+    pd.testing.assert_frame_equal(of_frames.predict(at="2024-12-01"), expected, atol=1e-5)
+
+    with pytest.raises(lit_gnn.UserError, match="Give them again with labels="):
+        lit_gnn.load(of_frames.folder).predict(path=tables)
+    again = lit_gnn.load(of_frames.folder, labels=labels).predict(path=tables, at="2024-12-01")
+    pd.testing.assert_frame_equal(again, expected, atol=1e-5)
+
+    monkeypatch.setattr(cache, "LARGE_BYTES", 0)
+    lit_gnn.fit("node/database", path="shop", labels=labels, options=QUICK)
+    lit_gnn.fit("node/database", path=tables, labels="labels.csv", options=QUICK)
+    assert not list(cache.folder().glob("*.pt"))  # it could not tell that a DataFrame had changed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"path": "shop", "query": SPEND}, r"options=\{'data.query'"),
+        ({"path": "shop", "options": {"data.labels": pd.DataFrame()}}, "labels="),
+        ({"path": pd.DataFrame(), "target": "city", "options": QUICK}, "a dict of DataFrames"),
+    ],
+)
+def test_python_mistakes_are_named(arguments, message):
+    with pytest.raises(lit_gnn.UserError, match=message):
+        lit_gnn.fit("node/database", **arguments)
+
+
+def test_predict_after_a_query_says_how_to_ask_about_the_future():
+    tables = shop(40)
+    save(tables)
+    fit(QUERY, epochs=1)
+    tomorrow = tables["orders"].ordered_at.max().normalize() + pd.Timedelta("1D")
+    assert f"add --at '{tomorrow.date()}'" in cli("predict --ckpt_path run")
+    assert "past windows" not in cli(f"predict --ckpt_path run --at {tomorrow.date()}")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"inspect {SHOP.removesuffix('s')}", "Did you mean 'customers'?"),
+        (f"fit {SHOP} --data.horizon 30d", "are for --data.query"),
+        ("fit --config graph/molecules --data.source.nodes m.csv", "from --data.source.path"),
+        ("fit --config link/tables --data.source.path e.csv", "from --data.source.nodes and --data.source.edges"),
+        ("fit --config node/example --model.encoder own_models.MaxDifference", "use --model.encoder.layer"),
+    ],
+)
+def test_command_line_mistakes_are_named(command, message):
+    save(shop(20))
+    assert message in fails(command)
+
+
+def test_molecules_meet_their_descriptors_trees_and_new_ones_are_no_surprise():
+    chains = [f"{'C' * length}{end}" for length in range(1, 21) for end in ("O", "N", "Cl", "F", "=O")]
+    pd.DataFrame({"smiles": chains, "size": map(len, chains)}).to_csv("m.csv", index=False)
+    cli("fit --config graph/molecules --data.source.path m.csv --data.target size --trainer.max_epochs 1 --run_dir run")
+    assert lit_gnn.load("run").results["baselines"]["trees"]["r2"] > 0.9
+    pd.DataFrame({"smiles": ["c1ccccc1"]}).to_csv("new.csv", index=False)
+    assert "has changed" not in cli("predict --ckpt_path run --data.source.path new.csv")
