@@ -84,4 +84,4 @@ def test_a_folder_must_be_the_same_model_and_its_code_is_not_run(model, nodes):
 
 def test_without_the_extra_one_line_says_what_to_install(nodes, monkeypatch):
     monkeypatch.setattr("lit_gnn.data.columns.text_model.find_spec", lambda name: None)
-    assert "pip install 'lit-gnn[text]'" in fails(f"inspect {NODES} --data.text_model {NAME}")
+    assert "pip install sentence-transformers" in fails(f"inspect {NODES} --data.text_model {NAME}")

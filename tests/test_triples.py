@@ -130,3 +130,8 @@ def test_it_learns_from_a_sample_of_rivals_and_with_messages(monkeypatch, messag
 
 def test_umls(real):
     assert fit(f"--config link/triples --data.source.edges {real}/triples/umls", epochs=20)["test"]["mrr"] > 0.94
+
+
+def test_tune_has_a_space_for_triples():
+    write_facts()
+    assert "trial 1:" in cli(f"tune {TRIPLES} --trainer.max_epochs 1 --trials 2 --run_dir study")

@@ -153,7 +153,7 @@ def main(command: str, args: list[str]) -> None:
     is_grid, plans = bool(settings[0]), []
     for number, setting in enumerate(settings):
         config = series.config(setting)
-        first = series.run(config, "", keeps_files=False).prepare()  # a bad setting stops the study now, not later
+        first = series.run(config, "", keeps_files=False).try_out()  # a bad setting stops the study now, not later
         runs = repeats(program.config, first.problem.prepared.layout.folds)
         plans.append(list(_planned(config, f"setting{number}_" if is_grid else "", runs)))
     configs = {labels["folder"]: config for plan in plans for labels, config in plan}

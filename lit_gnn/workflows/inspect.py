@@ -63,7 +63,7 @@ def homophily_lines(problem: Problem) -> list[str]:
 
 
 def problem_lines(run: Run) -> list[str]:
-    problem = run.prepare().problem
+    problem = run.try_out().problem
     lines = [*terminal.data_lines(run.data.batcher, run.model, shown=None), "", *degree_lines(problem)]
     if problem.has_labels:
         lines += [
@@ -91,7 +91,6 @@ def show_database(run: Run, source: Database) -> None:
 
 def main(command: str, args: list[str]) -> None:
     run = Run(Program(command, args))
-    run.model.asked.trees = False  # fitting them would be training
     if isinstance(run.problem.source, Database):
         show_database(run, run.problem.source)
     else:

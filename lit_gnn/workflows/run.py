@@ -143,6 +143,11 @@ class Run:
         self.settings["data"]["init_args"]["loader"] = self.data.loader
         return self
 
+    def try_out(self) -> "Run":
+        """As `prepare`, for a run that will not train. Fitting its trees would be most of its training."""
+        self.model.asked.trees = False
+        return self.prepare()
+
     def say(self, *lines: str) -> None:
         if self.trainer.is_global_zero and lines:
             print(*lines, sep="\n", flush=True)

@@ -108,7 +108,7 @@ def main(command: str, args: list[str]) -> None:
     series, config = Series(program, args), program.config
     if config.trials < 1:
         raise UserError("--trials must be at least 1.")
-    first = series.run(config, "", keeps_files=False).prepare()
+    first = series.run(config, "", keeps_files=False).try_out()
     space = read_space(config.space, first)
     example = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
     series.config({option: draw(example, option, values) for option, values in space.items()})

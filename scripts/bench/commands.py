@@ -35,7 +35,7 @@ def _graph_tasks(nodes: int) -> dict[str, str]:
         "amounts": amounts,
         "timed": amounts.assign(day=rng.integers(365, size=len(edges))),
         "ratings": edges.assign(target=edges.target // 10),
-        "dense": edges // 50,
+        "dense": edges // 10,
         "facts": pd.DataFrame({"head": edges.source, "relation": edges.target % 7, "tail": edges.target})[::5].astype(
             str
         ),

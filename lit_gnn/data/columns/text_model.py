@@ -128,7 +128,7 @@ class TextModel:
 
 def _check_installed() -> None:
     if find_spec("sentence_transformers") is None:
-        raise UserError("--data.text_model needs sentence-transformers: pip install 'lit-gnn[text]'")
+        raise UserError("--data.text_model needs sentence-transformers: pip install sentence-transformers")
 
 
 def _digest(folder: Path) -> str:
