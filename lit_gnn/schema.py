@@ -32,9 +32,6 @@ class Target:
     mean: float = 0.0
     std: float = 1.0
     bounds: list[float] = field(default_factory=list)  # the scaled training range
-    raw_mean: float = 0.0  # this and the next two are of a skewed number's training labels as they are
-    raw_variance: float = 0.0
-    count: int = 0
     own_negatives: int = 0  # links: how many held-out negatives belong to each positive; 0 if all are shared
     ranked: bool = False  # links: training and the choice of epoch are for each source's ranking of the targets
     numbers: list["Target"] = field(default_factory=list)  # of several numbers, each one's own; `y` is then 2-D
