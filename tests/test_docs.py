@@ -31,6 +31,8 @@ def test_a_pages_commands_and_code_run(page, request, monkeypatch, tmp_path):
         request.getfixturevalue("real")
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
+    if any("chinook" in command for command in commands(page)):
+        shutil.copyfile(request.getfixturevalue("real") / "databases/chinook.sqlite", "chinook.sqlite")
     write_tables()
     for name, source in FILES.items():
         shutil.copy(f"{source}.csv", f"{name}.csv")

@@ -11,6 +11,7 @@ import accuracy
 import chemistry
 import columns
 import commands
+import databases
 import fine_tuning
 import gpu
 import links
@@ -39,6 +40,8 @@ FUNCTIONS = [
     links.triples,
     links.top_k,
     chemistry.molecules,
+    databases.databases,
+    databases.shops,
 ]
 SUITES = {suite.__name__: suite for suite in FUNCTIONS}
 

@@ -11,7 +11,7 @@ from lit_gnn.data.tables.cells import probe
 from lit_gnn.data.tables.moments import clock_kind, read_moments
 from lit_gnn.errors import UserError
 
-_MOSTLY_FILLED = 0.9
+_MOSTLY_FILLED, _HALF_FILLED = 0.9, 0.5
 # The share of linking rows that may be older than the row that they name, as dirty data has some.
 _OUT_OF_ORDER = 0.2
 
@@ -83,7 +83,8 @@ def _candidates(table: LinkedTable, tables: Tables) -> list[Column]:
         if column.name in table.schema.ignore or names.is_birth(column.name) or not table.count:
             continue
         # With no time, an event would be seen by every prediction. Any date is safer than none.
-        if not is_event and (names.is_revision(column.name) or _share_filled(column) < _MOSTLY_FILLED):
+        enough = _HALF_FILLED if table.parent_rows or names.is_creation(column.name) else _MOSTLY_FILLED
+        if not is_event and (names.is_revision(column.name) or _share_filled(column) < enough):
             continue
         is_link = any(link.columns == (column.name,) for link in table.schema.links)
         if len(probe(column).values.unique()) > 1 and holds_moments(column, is_link):
