@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from kit import NODES, TESTS, cli, fit, write_tables
+from shop import save, shop
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,6 +42,12 @@ def test_a_pages_commands_and_code_run(page, request, monkeypatch, tmp_path):
     molecules = [f"{'C' * length}{end}" for length in range(1, 16) for end in ("O", "N", "Cl", "c1ccccc1")]
     for name in ("compounds", "candidates"):
         Path(f"{name}.csv").write_text("smiles,solubility\n" + "".join(f"{one},{-len(one) / 3}\n" for one in molecules))
+    save(shop())
+    Path("ratings.csv").write_text("user,film\n" + "".join(f"u{n % 31},f{n * n % 53}\n" for n in range(400)))
+    for name in ("films", "new_films"):
+        Path(f"{name}.csv").write_text("film,genre\n" + "".join(f"f{n},g{n % 3}\n" for n in range(53)))
+    Path("facts.csv").write_text("head,relation,tail\n" + "".join(f"n{n % 31},r{n % 3},n{n % 7}\n" for n in range(99)))
+    Path("questions.csv").write_text("head,relation\nn1,r1\n")
     Path("my_layers.py").write_text(blocks(ROOT / "docs/research.md", "python")[0])
     Path("layers.yaml").write_text("model.encoder.layer: [my_layers.Contrast, GCN, GATv2]\n")
     monkeypatch.syspath_prepend(tmp_path)
