@@ -70,9 +70,18 @@ def test_command_line_mistakes_are_named(command, message):
 
 
 def test_molecules_meet_their_descriptors_trees_and_new_ones_are_no_surprise():
-    chains = [f"{'C' * length}{end}" for length in range(1, 21) for end in ("O", "N", "Cl", "F", "=O")]
+    chains = [f"{'C' * length}{end}" for length in range(1, 21) for end in ("O", "N", "Cl", "F", "S")]  # single bonds
     pd.DataFrame({"smiles": chains, "size": map(len, chains)}).to_csv("m.csv", index=False)
     cli("fit --config graph/molecules --data.source.path m.csv --data.target size --trainer.max_epochs 1 --run_dir run")
     assert lit_gnn.load("run").results["baselines"]["trees"]["r2"] > 0.9
     pd.DataFrame({"smiles": ["c1ccccc1"]}).to_csv("new.csv", index=False)
     assert "has changed" not in cli("predict --ckpt_path run --data.source.path new.csv")
+
+
+def test_ratings_with_an_unnamed_time_get_a_note():
+    orders = shop(40)["orders"]
+    ratings = {"userId": orders.customer_id, "movieId": orders.order_id % 30, "timestamp": 10**9 + orders.order_id}
+    pd.DataFrame(ratings).to_csv("r.csv", index=False)
+    command = "inspect --config link/tables --data.source.edges r.csv --data.source.bipartite true"
+    assert "add --data.source.time timestamp" in cli(command)
+    assert "add --data.source.time" not in cli(f"{command} --data.source.time timestamp")

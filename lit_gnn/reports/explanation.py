@@ -66,7 +66,7 @@ class Explanation:
         columns["effect"] = [self.effects[node] for node in nodes]
         caption = f"How much lower the prediction is without each node, of {len(self.effects)} that were tried."
         if problem.history_names:
-            caption += " Its part in the history features is not removed, and shows under Columns."
+            caption += " History features still count it: see Columns."
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
         title = "Nodes" if problem.level == "graphs" else "Neighbours"
         return Table(title, caption if rows else "No other node reaches this prediction.", list(columns), rows)

@@ -81,11 +81,12 @@ def add_report(
         with attempt("its copy in W&B"):
             _track(tracker, results, plots, tables)
     summary = verdict(found, every_baseline_ran=rivals.keys() == results["baselines"].keys())
+    items = getattr(problem, "entity", None) or problem.level
     with attempt("its page"):
         write_page(
             folder / "report.html",
             "report.html",
-            title=f"Predicting {found.target.name} for {problem.level}" if problem.has_labels else "Predicting links",
+            title=f"Predicting {found.target.name} for {items}" if problem.has_labels else "Predicting links",
             alerts=leaks + failures,
             summary=summary + [LINK_SCORES] * (problem.kind == "Link"),
             plots=plots,

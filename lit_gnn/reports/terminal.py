@@ -1,5 +1,6 @@
 """What a run prints."""
 
+import shlex
 from collections import defaultdict
 from itertools import pairwise
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from lit_gnn.data.graph import SIDES
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.sources.tables import Tables
 from lit_gnn.tasks import Task
 
+TIME_NAMES = ("time", "timestamp", "ts", "date", "created_at")  # Unix times are read as plain numbers
 NAMES_SHOWN = 8
 
 
@@ -34,6 +37,22 @@ def column_lines(problem: Problem, shown: int | None = NAMES_SHOWN) -> list[str]
     return lines
 
 
+def unnamed_time_lines(problem: Problem) -> list[str]:
+    """A note where edges are split at random though a column seems to say when each came."""
+    data = problem.prepared
+    if problem.level != "edges" or data.parts.kind != "random" or data.layout.edges.time is not None:
+        return []
+    if not isinstance(problem.source, Tables) or data.preprocessor.edges is None:
+        return []
+    columns = data.preprocessor.edges.columns
+    names = [one["name"] for one in columns if one["type"] == "date" or one["name"].casefold() in TIME_NAMES]
+    return [
+        f"If '{name}' says when each edge came, add --data.source.time {shlex.quote(name)}. Without it, training "
+        "sees later edges, and scores may be better than they will be in use."
+        for name in names[:1]
+    ]
+
+
 def data_lines(batcher: Batcher, model: Task, shown: int | None = NAMES_SHOWN) -> list[str]:
     problem = batcher.problem
     prepared, layout, target = problem.prepared, problem.prepared.layout, problem.prepared.target
@@ -52,6 +71,7 @@ def data_lines(batcher: Batcher, model: Task, shown: int | None = NAMES_SHOWN) -
         classes = f", {len(target.classes)} classes" if target.classes else ", skewed" * (target.knee is not None)
         lines.append(f"Target: {target.name} ({target.objective}{classes})")
     lines.append(f"Split: {prepared.parts.kind}, seed {problem.split_seed}. Loader: {batcher.sampler.description}.")
+    lines += unnamed_time_lines(problem)
     counts, messages = problem.counts(), problem.message_counts()
     supervised = "supervision edges" if problem.level == "edges" else f"supervised {problem.level}"
     return lines + table([["", "message edges", supervised], *([s, messages[s], counts[s]] for s in counts)])

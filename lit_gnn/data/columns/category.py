@@ -30,7 +30,8 @@ class Category(Vocabulary):
         names, counts = counted.field("values"), counted.field("counts").to_numpy()
         if not len(names):
             raise Useless("it is empty")
-        if len(names) == 1 and not text.null_count:
+        # A declared one stays: molecules with single bonds alone would have no edge features, which GINE needs.
+        if len(names) == 1 and not text.null_count and not column.declared:
             raise Useless("it is constant")
         if not column.declared and len(names) > max(0.9 * counts.sum(), 3):
             raise Useless("it looks like an identifier: nearly every value is different")
