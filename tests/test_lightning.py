@@ -123,6 +123,7 @@ def test_limit_train_batches():
         ("--trainer.val_check_interval 99", "number of the training batches"),
         ("--trainer.devices 2 --trainer.strategy ddp_spawn", "--trainer.strategy ddp."),
         (callback("StochasticWeightAveraging", swa_lrs=0.01), "--average"),
+        (callback("BackboneFinetuning"), "--model.freeze"),
         (callback("LearningRateFinder"), "lit-gnn tune"),
         (callback("EarlyStopping", monitor="val/nothing"), "train/loss"),
     ],

@@ -124,6 +124,21 @@ def test_a_purchase_after_a_coin_flip_tells_nothing():
     assert abs(fit(f"--config node/tables {TABLES} --data.target buys", epochs=5)["test"]["auroc"] - 0.5) < 0.1
 
 
+def test_the_time_of_edges_holds_where_they_have_several_relations():
+    nodes, edges = write_timed()
+    edges["how"] = np.where(edges.stars > 0, "likes", "blocks")
+    nodes = nodes.drop(columns="day")
+    save(nodes, edges)
+    fit(f"{NODES} --data.source.relation how", epochs=2)
+    before = predict()
+    early = before.id.isin(edges[edges.day < 50][["source", "target"]].stack())
+    save(nodes, edges.assign(amount=edges.amount.where(edges.day < 50, 1e6)))
+    after = predict()
+    assert np.allclose(after.p_bee[early], before.p_bee[early], atol=1e-6)
+    assert before.p_bee[early].nunique() > 20
+    assert set(pd.read_parquet("run/split.parquet").kind) == {"time"}
+
+
 def test_history_equals_pandas():
     _, edges = write_timed()
     problem = prepared(f"{EDGES} --data.source.directed true --data.label_delay 4").problem

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 from pytorch_lightning import LightningModule
-from pytorch_lightning.callbacks import Callback, StochasticWeightAveraging, WeightAveraging
+from pytorch_lightning.callbacks import BaseFinetuning, Callback, StochasticWeightAveraging, WeightAveraging
 
 from lit_gnn.checkpoints import read_checkpoint
 from lit_gnn.described import Described
@@ -78,6 +78,11 @@ class Conventional(Described, LightningModule):
                 raise UserError(
                     f"{type(callback).__name__} copies the model before it has weights, and its average never becomes "
                     "the best checkpoint. Use --average 0.99, or the callback lit_gnn.callbacks.average.Average."
+                )
+            if isinstance(callback, BaseFinetuning):
+                raise UserError(
+                    f"{type(callback).__name__} freezes the model before it has weights. Train with --model.pretrained "
+                    "and --model.freeze true, and then again from that run without the freeze."
                 )
         return []
 

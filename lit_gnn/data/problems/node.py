@@ -63,12 +63,13 @@ class NodeProblem(Problem):
         return stack_split(graph.types[self.predicted_types(graph)]) is not None
 
     def is_timed(self, graph: Graph) -> bool:
-        """Among many relations, the times of other tables say nothing of when a row without one is asked about."""
+        """Among many kinds of node, the times of other tables say nothing of when a row without one is asked about."""
         types = graph.types[self.predicted_types(graph)]
         if isinstance(graph, DatabaseGraph):
             return graph.contents.has_arrivals(types[0].name)
         own_times = any(one.items.time is not None for one in types)
-        return own_times or (len(graph.relations) == 1 and graph.edges.time is not None)
+        joined_types = {frozenset((relation.source, relation.target)) for relation in graph.relations}
+        return own_times or (len(joined_types) == 1 and graph.edges.time is not None)
 
     def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
         places = self.predicted_types(graph)
@@ -101,6 +102,11 @@ class NodeProblem(Problem):
                     f"Table {types[0].name} has no time, so each prediction sees all rows of every table. To predict "
                     "what happens next, give --data.query or --data.labels."
                 )
+        elif not isinstance(graph, DatabaseGraph) and super().is_timed(graph) and not self.is_timed(graph):
+            graph.notes.append(
+                f"The nodes of {types[0].name} have no time, so each prediction sees the whole graph. To predict what "
+                "happens next, give them one, or give --data.labels."
+            )
         return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times, True)
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:

@@ -59,7 +59,7 @@ class PairProblem(Problem):
     def _check_edges(self, layout: Layout, y: Tensor, split_kind: str) -> None:
         if len(layout.relations) > 1:
             names = ", ".join(f"'{relation.name}'" for relation in layout.relations[:5])
-            raise UserError(f"A {self.kind}Task predicts one relation, and this graph has several: {names}. Keep one.")
+            raise UserError(f"{self.kind}Task predicts one relation, and this graph has several: {names}. Keep one.")
         fresh = self.restored is None and split_kind != "time"
         if fresh and layout.directed and is_mirrored(layout.edges.index, layout.num_nodes, y):
             raise UserError(
