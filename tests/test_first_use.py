@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from kit import cli, fails, fit
+from kit import cli, fails, fit, predict
 from shop import SPEND, save, shop
 from test_database import QUERY, SHOP, churn_labels
 
@@ -59,6 +59,10 @@ def test_predict_after_a_query_says_how_to_ask_about_the_future():
     [
         (f"inspect {SHOP.removesuffix('s')}", "Did you mean 'customers'?"),
         (f"fit {SHOP} --data.horizon 30d", "are for --data.query"),
+        (f"fit {QUERY} --data.source.time ordered_at", "--data.source.schema"),
+        (f"fit {QUERY.replace('group by', 'where month(ordered_at) > 10 group by')}", "no fixed date"),
+        (f"fit {QUERY.replace('group by', 'join customers on id = customer_id group by')}", "past.customers"),
+        (f"fit {SHOP} --data.horizon 30d --data.query 'select customer_id as id, 1 from orders'", "--data.otherwise"),
         ("fit --config graph/molecules --data.source.nodes m.csv", "from --data.source.path"),
         ("fit --config link/tables --data.source.path e.csv", "from --data.source.nodes and --data.source.edges"),
         ("fit --config node/example --model.encoder own_models.MaxDifference", "use --model.encoder.layer"),
@@ -85,3 +89,11 @@ def test_ratings_with_an_unnamed_time_get_a_note():
     command = "inspect --config link/tables --data.source.edges r.csv --data.source.bipartite true"
     assert "add --data.source.time timestamp" in cli(command)
     assert "add --data.source.time" not in cli(f"{command} --data.source.time timestamp")
+
+
+def test_otherwise_no_is_a_word():
+    save(shop(40))
+    query = """ "select customer_id as id, 'yes' as buys from orders" """
+    fit(f"{SHOP} --data.query {query} --data.horizon 30d --data.otherwise no", epochs=1)
+    assert {"p_yes", "p_no"} < set(predict().columns)
+    assert "yes" in cli("inspect --config run/config.yaml") and "False" not in cli("inspect --config run/config.yaml")

@@ -201,7 +201,7 @@ class NodeData(BaseData):
         labels: str | None = None,
         query: str | None = None,
         horizon: float | str | None = None,
-        otherwise: bool | float | str | None = None,
+        otherwise: float | str | bool | None = None,  # str first, or `no` would be read as False
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)

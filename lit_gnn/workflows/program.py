@@ -326,6 +326,8 @@ class Program(LightningCLI):
         ending = [option for option in known if unknown and option.endswith((f".{unknown[0]}", f"_{unknown[0]}"))]
         if unknown and (inputs := _inputs_instead(unknown[0], known)):
             return f" This config reads its data from {inputs}."
+        if unknown[:1] == ["data.source.time"] and "data.source.schema" in known:
+            return " Each table has its own time: `inspect` shows them, and --data.source.schema changes them."
         hint = f"Did you mean '{ending[0]}'?" if ending else suggest(unknown[0], known) if unknown else ""
         return f" {hint}" if hint.startswith("Did") else ""
 

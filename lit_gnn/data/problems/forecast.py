@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_gnn.data.graph import Column, Graph, Items
 from lit_gnn.data.keys import Texts, mix, node_keys
 from lit_gnn.data.past.clock import read_span
-from lit_gnn.data.prepared import Layout, Prepared
+from lit_gnn.data.prepared import Layout, Parts, Prepared
 from lit_gnn.data.problems import record, targets, timed_labels
 from lit_gnn.data.problems.later_columns import leave_out_late_dates
 from lit_gnn.data.problems.node import NodeProblem
@@ -26,6 +26,7 @@ from lit_gnn.data.tables.reading import TableLike, read_table
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError
 
+SAME_LABEL = "--data.query gives one label in {} window, so there is nothing to learn."
 GIVEN_LABELS = "(a DataFrame)"  # stands in a config for labels that Python gave
 
 
@@ -110,6 +111,9 @@ class ForecastProblem(NodeProblem):
             span = " to ".join(show_moment(time, graph.dated) for time in labels.time[[0, -1]])
             graph.notes.append(f"--data.query gave {len(labels.time):,} labels, for windows that start from {span}.")
             graph.notes += query.notes()
+            if self.restored is None and all(len(one.values.unique()) == 1 for one in labels.columns.values()):
+                hint = "Set --data.otherwise for the rows that it omits." if self.otherwise is None else ""
+                raise UserError(" ".join([SAME_LABEL.format("every"), *query.notes(), hint]).strip())
             return labels
         if first is None or not query.entity.count:
             raise UserError(
@@ -153,6 +157,14 @@ class ForecastProblem(NodeProblem):
         split = None if labels.split is None else torch.from_numpy(labels.split)
         time_names = Texts.of(labels.time_names.combine_chunks())
         return Subject(nodes, keys, y, target, targets.labelled(y), split, time, time_names=time_names)
+
+    def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:
+        super().finish_labels(subject, layout, parts)
+        if self.query is not None and self.restored is None:
+            trained = subject.y[parts.items("train")]
+            if len(trained) > 1 and (trained == trained[0]).all():
+                hint = "It runs on each past window in turn, so it should name no fixed date."
+                raise UserError(f"{SAME_LABEL.format('every training')} {hint}")
 
     def learn(self, data: Prepared) -> dict[str, Any]:
         assert data.time is not None

@@ -63,6 +63,6 @@ def select(connection: "DuckDBPyConnection", query: str) -> pa.Table:
         raise UserError(f"--data.query ran for {TIME_LIMIT_S} s on one window. Check its joins.") from error
     except duckdb.Error as error:
         cause = re.split(r"LINE \d|Please try installing", str(error))[0]
-        raise UserError(f"--data.query failed: {' '.join(cause.split())}") from error
+        raise UserError(f"--data.query failed in DuckDB, whose SQL it must use: {' '.join(cause.split())}") from error
     finally:
         alarm.cancel()
