@@ -95,6 +95,15 @@ def test_a_pre_transform_that_may_have_read_test_edges_is_refused():
         LinkData(FromPyG(made)).problem.counts()
 
 
+def test_a_typed_graphs_transform_that_may_have_read_test_edges_is_refused():
+    made = dataset([one_graph().to_heterogeneous()])
+    made.transform = T.ToUndirected()
+    assert LinkData(FromPyG(made)).problem.counts()["test"]
+    made.transform = T.AddSelfLoops()
+    with pytest.raises(UserError, match="transform AddSelfLoops"):
+        LinkData(FromPyG(made)).problem.counts()
+
+
 def test_transforms_from_the_command_line_are_kept_with_the_run():
     write_tables()
     steps = "[{class_path: torch_geometric.transforms.AddRandomWalkPE, init_args: {walk_length: 3}}, own_models.add_neighbour_sum]"  # noqa: E501

@@ -39,8 +39,8 @@ class PairProblem(Problem):
     def arrange(self, graph: Graph) -> Graph:
         if graph.pre_transform:
             raise UserError(
-                f"The dataset's pre_transform {graph.pre_transform} has read every edge, held-out ones too. Pass it as "
-                "transform or, if it reads no edges, add --data.source.transform_first true."
+                f"The dataset's {graph.pre_transform} has read every edge, held-out ones too. For a Data object, "
+                "pass it as transform. If it reads no edges, add --data.source.transform_first true."
             )
         return graph
 

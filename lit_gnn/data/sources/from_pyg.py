@@ -6,6 +6,7 @@ from typing import Any
 
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.datasets import KarateClub, Planetoid
+from torch_geometric.transforms import RandomLinkSplit
 
 from lit_gnn.data.graph import STAGES, Graph, Source
 from lit_gnn.data.sources import given_splits, own_transforms
@@ -56,9 +57,11 @@ class FromPyG(Source):
             given_splits.obey_idx_split(graph, get_idx_split())
         if get_edge_split := getattr(self.dataset, "get_edge_split", None):
             given_splits.obey_edge_split(graph, get_edge_split())
-        for step in own_transforms.steps_of(getattr(self.dataset, "pre_transform", None)):
-            if not self.transform_first and not isinstance(step, own_transforms.HARMLESS):
-                graph.pre_transform = getattr(step, "__name__", type(step).__name__)
+        # A typed graph's transform cannot wait for the split either.
+        for name in ["pre_transform", "transform"] if isinstance(graphs[0], HeteroData) else ["pre_transform"]:
+            for step in own_transforms.steps_of(getattr(self.dataset, name, None)):
+                if not self.transform_first and not isinstance(step, (*own_transforms.HARMLESS, RandomLinkSplit)):
+                    graph.pre_transform = f"{name} {getattr(step, '__name__', type(step).__name__)}"
         return graph
 
 
