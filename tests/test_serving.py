@@ -181,6 +181,8 @@ def test_a_database_takes_rows_by_table():
     assert list(after.id) == [*before.id, "999"] and after.prediction[0] != before.prediction[0]
     with pytest.raises(lit_gnn.UserError, match="Did you mean 'orders'"):
         model.update(order=added["orders"])
+    with pytest.raises(lit_gnn.UserError, match="orders DataFrame, row 2: 'soon'"):
+        model.update(orders=added["orders"].assign(ordered_at=["2024-12-30", "soon"]))
 
 
 def test_predicting_is_not_refused_on_trainings_estimate(monkeypatch):

@@ -139,6 +139,19 @@ def test_the_time_of_edges_holds_where_they_have_several_relations():
     assert set(pd.read_parquet("run/split.parquet").kind) == {"time"}
 
 
+def test_a_date_written_later_into_an_edge_tells_nothing():
+    rng = np.random.default_rng(0)
+    joined = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(300, size=800), "D")
+    labels = pd.DataFrame({"id": range(800), "time": joined + pd.Timedelta("30D"), "leaves": rng.integers(2, size=800)})
+    edges = pd.DataFrame({"source": labels.id, "target": labels.id % 9, "day": joined})
+    edges["cancelled"] = (labels.time + pd.Timedelta("5D")).where(labels.leaves == 1)
+    edges.to_csv("e.csv", index=False)
+    labels.to_csv("l.csv", index=False)
+    source = "--data.source.edges e.csv --data.source.bipartite true --data.source.time day"
+    assert fit(f"--config node/tables {source} --data.labels l.csv", epochs=2)["test"]["auroc"] < 0.65
+    assert len(predict()) == 800
+
+
 def test_history_equals_pandas():
     _, edges = write_timed()
     problem = prepared(f"{EDGES} --data.source.directed true --data.label_delay 4").problem

@@ -32,10 +32,15 @@ def _with_rows(base: LinkedTable, given: Any, encoding: str | None, optional: li
         place = base.rows_of(key)
     rows = np.r_[np.arange(base.count), base.count + np.flatnonzero(place < 0)]
     rows[place[place >= 0]] = base.count + np.flatnonzero(place >= 0)
+    name_of_table, count, locate_added = base.name, base.count, next(iter(added.columns.values())).locate
+
+    def locate(row: int) -> str:  # it must not hold on to `base`, or every earlier version would stay in memory
+        return locate_added(int(rows[row]) - count) if rows[row] >= count else f"table '{name_of_table}', row {row + 1}"
+
     columns = {}
     for name, column in base.table.columns.items():
         more = in_form_of(found, column) if (found := added.find(name)) else added.count
-        columns[name] = replace(subset(below(column, more), rows), locate=f"table '{base.name}', row {{}}".format)
+        columns[name] = replace(subset(below(column, more), rows), locate=locate)
     return replace(base.table, count=len(rows), columns=columns)
 
 

@@ -5,9 +5,25 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from lit_gnn.data.graph import Graph
+from lit_gnn.data.graph import Graph, Items
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.hindsight import late_dates
+
+LEFT_OUT = "Left out the column '{name}', which tells the future: {why}."
+
+
+def _without(items: Items, name: str) -> Items:
+    return replace(items, columns={title: column for title, column in items.columns.items() if title != name})
+
+
+def _leave_out_of_edges(graph: Graph, first_prediction: float) -> None:
+    """Any prediction after an edge's time may see its columns."""
+    first_seen = np.full(graph.edge_index.size(1), first_prediction)
+    if graph.edges.time is not None:
+        first_seen = np.maximum(first_seen, graph.edges.time.numpy())
+    for name, count in late_dates(list(graph.edges.columns.values()), first_seen, graph.dated).items():
+        graph.edges = _without(graph.edges, name)
+        graph.notes.append(LEFT_OUT.format(name=name, why=f"it is later than its edge's time in {count:,} row(s)"))
 
 
 def leave_out_late_dates(graph: Graph, nodes: Tensor, times: Tensor) -> None:
@@ -26,10 +42,11 @@ def leave_out_late_dates(graph: Graph, nodes: Tensor, times: Tensor) -> None:
         columns = [column for name, column in one.items.columns.items() if not table or name not in table.schema.keep]
         for name, count in late_dates(columns, first_seen, graph.dated).items():
             why = f"it is later than the predictions that would see it in {count:,} row(s)"
-            one.items = replace(one.items, columns={k: v for k, v in one.items.columns.items() if k != name})
+            one.items = _without(one.items, name)
             if table is None:
-                graph.notes.append(f"Left out the column '{name}', which tells the future: {why}.")
+                graph.notes.append(LEFT_OUT.format(name=name, why=why))
             else:
                 table.written_later[name] = why
+    _leave_out_of_edges(graph, float(times.min()))
     if isinstance(graph, DatabaseGraph):
         graph.notes += [note for note in graph.contents.warnings() if note not in graph.notes]
