@@ -97,3 +97,14 @@ def test_otherwise_no_is_a_word():
     fit(f"{SHOP} --data.query {query} --data.horizon 30d --data.otherwise no", epochs=1)
     assert {"p_yes", "p_no"} < set(predict().columns)
     assert "yes" in cli("inspect --config run/config.yaml") and "False" not in cli("inspect --config run/config.yaml")
+
+
+def test_a_snapshot_as_of_the_export_is_hidden_from_earlier_predictions():
+    tables = shop(40)
+    options = QUICK | {"data.query": SPEND, "data.horizon": "30d", "data.otherwise": 0}
+    scores = pd.DataFrame({"customer_id": tables["customers"].id, "as_of": "2025-01-01", "score": range(40)})
+    model = lit_gnn.fit("node/database", path=tables | {"scores": scores}, options=options)
+    changed = tables | {"scores": scores.assign(score=scores.score[::-1].to_numpy())}
+    pd.testing.assert_frame_equal(model.predict(path=changed), model.predict())
+    before, after = (model.predict(at=time).prediction for time in ("2024-12-31 23:59", "2025-01-01 00:01"))
+    assert (after - before).abs().max() < 0.1 * before.std()  # rows that training never saw do not upset it

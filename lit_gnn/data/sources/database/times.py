@@ -23,7 +23,8 @@ def assign_times(tables: Tables, dated: bool | None) -> bool:
         dated = any(clock_kind(column) == "date" for columns in candidates.values() for column in columns)
     # Children come before their parents, whose time is checked against theirs.
     for table in sorted(tables.values(), key=lambda table: -_depth(table, tables)):
-        _choose_time(table, candidates[table.name], tables, dated)
+        columns = candidates[table.name] or (_snapshot_dates(table, tables) if dated else [])
+        _choose_time(table, columns, tables, dated)
     for table in tables.values():
         if table.time is not None and np.isnan(table.time).any():
             table.time = np.where(np.isnan(table.time), _first_mention(table, tables), table.time)
@@ -90,6 +91,15 @@ def _candidates(table: LinkedTable, tables: Tables) -> list[Column]:
         if len(probe(column).values.unique()) > 1 and holds_moments(column, is_link):
             found.append(column)
     return found
+
+
+def _snapshot_dates(table: LinkedTable, tables: Tables) -> list[Column]:
+    """One date throughout is no time, except in a table with a row about each row of another, as of that date."""
+    describes = any(link.columns == tuple(table.schema.key) for link in table.schema.links)
+    if not describes or "time" in table.schema.settled or not table.count or not _is_event(table, tables):
+        return []
+    columns = (column for column in table.table.columns.values() if column.name not in table.schema.ignore)
+    return [column for column in columns if not names.is_birth(column.name) and infer_type(column) == "date"]
 
 
 def holds_moments(column: Column, is_link: bool = False) -> bool:
