@@ -93,6 +93,13 @@ def test_a_labels_file_is_predicted_in_its_order_and_explained():
     assert f"{max(found.p_0[0], found.p_1[0]):.4f}" in said and "orders" in said
 
 
+def test_an_undated_table_that_links_to_the_predicted_one_is_named():
+    tables = shop()
+    save(tables | {"cancellations": pd.DataFrame({"customer_id": tables["customers"].id[::2], "reason": "price"})})
+    notes = [note for note in prepared(QUERY).problem.prepared.notes if "has no time" in note]
+    assert len(notes) == 1 and notes[0].startswith("Table cancellations")
+
+
 def test_labels_serve_plain_tables_with_numeric_time():
     tables = shop()
     day = (tables["orders"].ordered_at - START).dt.days

@@ -14,7 +14,7 @@ from lit_gnn.data.keys import Texts, mix, node_keys
 from lit_gnn.data.past.clock import read_span
 from lit_gnn.data.prepared import Layout, Parts, Prepared
 from lit_gnn.data.problems import record, targets, timed_labels
-from lit_gnn.data.problems.later_columns import leave_out_late_dates
+from lit_gnn.data.problems.later_columns import leave_out_late_dates, undated_children
 from lit_gnn.data.problems.node import NodeProblem
 from lit_gnn.data.problems.preparing import Subject
 from lit_gnn.data.problems.timed_labels import TimedLabels
@@ -153,6 +153,8 @@ class ForecastProblem(NodeProblem):
         nodes, time = torch.from_numpy(labels.rows).long() + layout.starts[place], torch.from_numpy(labels.time)
         if self.restored is None:
             leave_out_late_dates(graph, nodes, time)
+            if isinstance(graph, DatabaseGraph):
+                graph.notes += undated_children(graph, entity.name)
         keys = question_keys(layout.node_keys[nodes], labels.time)
         split = None if labels.split is None else torch.from_numpy(labels.split)
         time_names = Texts.of(labels.time_names.combine_chunks())

@@ -1,4 +1,4 @@
-"""The dates that only the labels' times show to be from the future."""
+"""What only the labels' times show to be, or perhaps to be, from the future."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from lit_gnn.data.graph import Graph, Items
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.hindsight import late_dates
+from lit_gnn.data.sources.database.linked import children
 
 LEFT_OUT = "Left out the column '{name}', which tells the future: {why}."
 
@@ -50,3 +51,14 @@ def leave_out_late_dates(graph: Graph, nodes: Tensor, times: Tensor) -> None:
     _leave_out_of_edges(graph, float(times.min()))
     if isinstance(graph, DatabaseGraph):
         graph.notes += [note for note in graph.contents.warnings() if note not in graph.notes]
+
+
+def undated_children(graph: DatabaseGraph, entity: str) -> list[str]:
+    """A note for each table whose rows may be addresses or cancellations: with no time, nothing tells which."""
+    tables = graph.contents.tables
+    names = {child.name for child, _ in children(tables[entity], tables) if not child.schema.time} - {entity}
+    return [
+        f"Table {name} has no time, so its rows count as known once the rows that they link to are. If they were "
+        "added later, the scores mean nothing: give it a time, or leave it out of --data.source.schema."
+        for name in sorted(names)
+    ]
