@@ -20,9 +20,9 @@ TILE = 1024  # the values that one warp reads at once
 MAX_COLUMNS = 256  # wider rows are shared between programs
 
 
-def _launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **options: Any) -> None:
-    with torch.cuda.device_of(first):  # Triton runs on the current card, wherever the tensors are
-        kernel[grid](first, *args, **options)
+def _launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    with torch.cuda.device_of(args[0]):  # Triton runs on the current card, wherever the tensors are
+        kernel[grid](*args, **options)
 
 
 class Pieces:

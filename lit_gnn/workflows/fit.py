@@ -146,7 +146,8 @@ def _check_can_go_on(config: Namespace, checkpoint: dict[str, Any]) -> None:
 
 def fit(run: Run, resume: str | None) -> None:
     results = train(run, resume, loud=True)
-    run.say(*terminal.result_lines(results), f"Run folder: {run.folder}")
+    page = [f"Report: {run.folder}/report.html"] if "remarks" in results else []
+    run.say(*terminal.result_lines(results), *page, f"Run folder: {run.folder}")
 
 
 def main(command: str, args: list[str]) -> None:
