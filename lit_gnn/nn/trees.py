@@ -32,7 +32,8 @@ def _recipe(rows: TreeRows, trees_per_round: int, own_columns: int) -> Recipe:
         options = {"learning_rate": 0.07, "lambda_l2": 10.0, "num_leaves": 15, "min_data_in_leaf": min(30, count // 20)}
         options["feature_fraction"] = float(np.clip(20 / width, 0.2, 1))
         # Coarse bins are quicker, and lose little until there are rows enough to learn rare extremes from.
-        bins = [255] * own_columns + [63 if count < MANY_ROWS else 255] * rows.dense
+        own_bins, history_bins = (255, 63) if count < MANY_ROWS else (2047, 255)
+        bins = [own_bins] * own_columns + [history_bins] * rows.dense
         rounds = int(np.clip(3 * MOST_TREES // trees_per_round, 3, 400))
         return Recipe(options | {"max_bin_by_feature": bins}, rounds, 25, True)
     options = {"learning_rate": 0.15, "lambda_l2": 1.0, "min_data_in_leaf": min(20, count // 20)}
