@@ -214,3 +214,13 @@ def test_a_query_reaches_nothing_but_its_tables(monkeypatch, query, message):
     with pytest.raises(UserError, match=message):
         answers(read(shop(20)), query)
     assert not Path("out.csv").exists()
+
+
+def test_a_spreadsheets_day_numbers_are_a_time_and_a_mistake_in_a_queried_column_is_named():
+    tables = shop(20)
+    orders, times = tables["orders"], seconds(tables["orders"].ordered_at)
+    tables["orders"] = orders.assign(ordered_at=times / DAY + 25569, amount=["12x", *orders.amount[1:]])
+    contents = read(tables)
+    assert np.array_equal(contents.tables["orders"].time, times)
+    with pytest.raises(UserError, match="row 2: '12x' in column 'amount'"):
+        answers(contents, SPEND)

@@ -7,26 +7,19 @@ import pyarrow as pa
 from lit_gnn.data.columns.inference import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable
-from lit_gnn.data.sources.database.names import is_moment, words
 from lit_gnn.data.tables.cells import is_text, matches, probe
 from lit_gnn.data.tables.numbers import read_numbers, without_gaps
 from lit_gnn.errors import UserError
 
-_FEW_VALUES = 50
+_FEW_VALUES = 200
 _MORE_THAN_MISTAKES = 0.05
 
 
 def declare_mixed_columns(table: LinkedTable) -> None:
-    """Makes categories of codes, and of sizes such as 1, 2 and 5+. A few odd cells among many numbers are mistakes."""
+    """Makes categories of sizes such as 1, 2 and 5+. A few odd cells among many numbers are mistakes."""
     for column in table.features.values():
-        if not column.declared and infer_type(column) == "number" and (_is_code(column) or _is_mixed(column)):
+        if not column.declared and infer_type(column) == "number" and _is_mixed(column):
             column.declared = table.schema.types[column.name] = "category"
-
-
-def _is_code(column: Column) -> bool:
-    """Whether it is like `status_id`: the id of a row in some table that is not here."""
-    few = probe(column).values
-    return words(column.name)[-1:] == ["id"] and not is_moment(column.name) and 1 < len(few.unique()) <= len(few) // 2
 
 
 def _is_mixed(column: Column) -> bool:

@@ -15,6 +15,7 @@ from lit_gnn.data.sources.database.schema import PlainSchema
 from lit_gnn.data.sources.database.sql import connect, quoted
 from lit_gnn.data.tables.cells import is_text, nulled, trimmed
 from lit_gnn.data.tables.reading import read_table
+from lit_gnn.data.tables.special import check_totals
 from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.data.tables.typed import from_arrow
 from lit_gnn.errors import UserError
@@ -53,7 +54,7 @@ def read_database(path: Path, wanted: Wanted, encoding: str | None, skipped: Col
     if not stored.names:
         raise UserError(f"{path} holds no tables. A folder needs a CSV, TSV or Parquet file for each.")
     for table in stored.tables.values():
-        tidy(table)
+        check_totals(tidy(table))
         stored.notes += table.notes
     return stored
 

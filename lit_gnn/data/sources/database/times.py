@@ -125,7 +125,9 @@ def _choose_time(table: LinkedTable, candidates: list[Column], tables: Tables, d
         # Among dates, a year is the time of an event or of a season's row, or else a plain fact, such as a car's.
         yearly = [column.name for column in candidates] if _is_event(table, tables) else table.schema.key
         kinds = {column.name: ("date", "year") if column.name in yearly else ("date",) for column in candidates}
-        candidates = [column for column in candidates if clock_kind(column) in kinds[column.name]]
+        candidates = [
+            column for column in candidates if clock_kind(column) in kinds[column.name] or _counts_days(column)
+        ]
     readings = [(column, read_moments(column, dated)) for column in candidates]
     for column, times in sorted(readings, key=lambda reading: _rank(reading[0], reading[1], dated)):
         early = [(when < times[rows]).mean() for rows, when in timed_children(table, tables) if len(rows)]
@@ -133,6 +135,11 @@ def _choose_time(table: LinkedTable, candidates: list[Column], tables: Tables, d
         if min(early, default=0) <= _OUT_OF_ORDER or names.is_occasion(column.name, table.name):
             table.schema.time, table.time = column.name, times
             return
+
+
+def _counts_days(column: Column) -> bool:
+    """Whether it holds a spreadsheet's day numbers, as dates become when their format is lost."""
+    return clock_kind(column) == "number" and 2e4 < np.nanmedian(read_moments(probe(column), False)) < 7e4
 
 
 def _is_event(table: LinkedTable, tables: Tables) -> bool:

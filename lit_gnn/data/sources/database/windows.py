@@ -112,7 +112,9 @@ class WindowQuery:
             for place, column in enumerate(table.table.columns.values())
             if place == 0 or _mentions(self.query, column.name) or _may_read_any_column(self.query)
         ]
-        rows = pa.table({column.name: _typed(column, table, self.dated) for column in wanted})
+        rows = pa.table(
+            {column.name: _typed(column, table, self.dated, _mentions(self.query, column.name)) for column in wanted}
+        )
         if table.time is None or (np.diff(table.time) >= 0).all():
             return rows, table.time
         order = np.argsort(table.time, kind="stable")
@@ -141,8 +143,8 @@ def _covered(times: np.ndarray, dated: bool, horizon: float) -> tuple[float, flo
     return float(times.min()), float((times.max() // unit + whole) * unit)
 
 
-def _typed(column: Column, table: LinkedTable, dated: bool) -> pa.ChunkedArray | pa.Array:
-    """A text file's column as numbers, dates or booleans. One with mistakes in it stays text."""
+def _typed(column: Column, table: LinkedTable, dated: bool, named: bool) -> pa.ChunkedArray | pa.Array:
+    """A text file's column as numbers, dates or booleans. A mistake is an error if the query names the column."""
     if not is_text(column.values) or column.values.null_count == len(column.values):
         return column.values
     try:
@@ -159,9 +161,12 @@ def _typed(column: Column, table: LinkedTable, dated: bool) -> pa.ChunkedArray |
         if column.name in table.schema.id_columns and not column.values.null_count:
             return id_keys(column)
         numbers = read_numbers(column)[0]
-        if np.nanmax(np.abs(numbers)) >= 2**53:  # long ids, whose last digits a float would lose
+        finite = numbers[np.isfinite(numbers)]
+        if np.abs(finite).max(initial=0) >= 2**53:  # long ids, whose last digits a float would lose
             return column.values
         values = pa.array(numbers, from_pandas=True)
-        return values.cast(pa.int64()) if (np.nan_to_num(numbers) % 1 == 0).all() else values
+        return values.cast(pa.int64()) if (finite % 1 == 0).all() and not np.isinf(numbers).any() else values
     except UserError:
+        if named:
+            raise
         return column.values
