@@ -46,6 +46,7 @@ class AsOf(Sampler):
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     without: int = -1  # a node to leave out of every tree, for explanations
     description, usual_batch_size, most_watched = "each item's own past", 512, 20_000
+    most_trained = 25_600
 
     def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
         return self.inputs_of(self.grow(examples))

@@ -50,10 +50,15 @@ class Batcher:
 
     # Training.
 
+    @property
+    def _epoch_size(self) -> int | None:
+        """The items of one epoch; None for all."""
+        return None if self.batch_size else self.sampler.most_trained
+
     def training(self, epoch: Callable[[], int]) -> Batches:
         """`epoch` tells the current one, from which all of its randomness follows."""
         problem = self.problem
-        rounds = problem.training_rounds(problem.prepared.parts.items("train"))
+        rounds = problem.training_rounds(problem.prepared.parts.items("train")[: self._epoch_size])
         length = sum(math.ceil(len(rows) / (self.step_size or len(rows))) for _, rows in rounds)
         if length == 1 and self._reads_whole_graph():
             problem.view("train").inputs.repeated = True
@@ -76,7 +81,7 @@ class Batcher:
         rng = np.random.default_rng(derive_seed(problem.seed, epoch))
         generator = self.sampler.generator(problem.device, problem.seed, self.rank, epoch)
         if problem.rounds > 1 or self.step_size:
-            rows = rows[rng.permutation(len(rows))]
+            rows = rows[rng.permutation(len(rows))[: self._epoch_size]]
         for make_view, group in problem.training_rounds(rows):
             view = make_view()
             for step in group.split(self.step_size or len(group)):

@@ -27,6 +27,7 @@ class Sampler(ABC):
     usual_batch_size: int | None = None  # None: all items in one step
     draws = False  # given a generator, it reads a sample of the neighbours
     keeps_validation = True  # its batches stay in memory between epochs
+    most_trained: int | None = None  # an epoch draws this many items, unless the batch size is set
     most_watched: int | None = None  # validation items that are scored between epochs; the final score has all
     shares_inputs = False  # scoring builds one set of inputs for all items, so that the encoder runs once
 

@@ -64,11 +64,13 @@ class Timeline:
 
     def stops(self, owners: np.ndarray, times: np.ndarray, arriving: bool = False) -> np.ndarray:
         """The place after each owner's last event before its time. One that is `arriving` sees those at that time."""
-        earlier = self.moments.searchsorted(times)
-        code = owners * self._codes_per_owner + 2 * earlier
-        if arriving:
-            code += self.moments.searchsorted(times, "right") - earlier
-        return self.codes.searchsorted(code)
+        import pandas as pd
+
+        place, distinct = pd.factorize(times)  # a batch's many nodes share few times, and searching is the slow part
+        moment = self.moments.searchsorted(distinct) + self.moments.searchsorted(
+            distinct, "right" if arriving else "left"
+        )
+        return self.codes.searchsorted(owners * self._codes_per_owner + moment[place])
 
     def earlier_counts(self) -> np.ndarray:
         """For each place, the number of its owner's events at earlier moments."""
