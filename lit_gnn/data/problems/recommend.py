@@ -22,9 +22,9 @@ from lit_gnn.data.problems.affinity import Affinity, Side
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.matrices import leading_axes, ones_at, values_at
 from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.views import Masks
+from lit_gnn.data.problems.views import Masks, WholeGraph
 from lit_gnn.schema import Slates, Target
-from lit_gnn.sparse import Features, Sparse, as_matrix, places_in_runs
+from lit_gnn.sparse import Features, Joined, Sparse, as_matrix, places_in_runs
 
 STEPS, TIME_SLICES = 40, 8  # of an epoch
 FEWEST_SOURCES, MOST_SOURCES = 96, 512  # of a step
@@ -68,6 +68,14 @@ class RecommendProblem(LinkProblem):
         weights = _column_weights(data, learnt)
         rank = 256 if len(trained.unique()) <= SMALL_GRAPH else 128
         return learnt | {"rank": rank, "profile_axes": [_profile_axes(data, end, weights) for end in trained]}
+
+    @cached_property
+    def whole(self) -> WholeGraph:
+        """Rare words name a node almost as its id does, so they are left to the head, as ids are."""
+        data = self.prepared
+        if self.ranks and self.request.reads_structure:
+            data = replace(data, x=_zeroed(data.x, _column_weights(data, data.learnt) > RARE))
+        return WholeGraph.of(data, self.features.both_ways, self.device)
 
     @cached_property
     def _sides(self) -> list[Side]:
@@ -214,6 +222,14 @@ def _column_weights(data: Prepared, learnt: dict[str, Any]) -> Tensor:
     weights = learnt["rarity"].clone()
     weights[data.preprocessor.feature_starts()[-1] :] = 0
     return weights
+
+
+def _zeroed(x: Features, columns: Tensor) -> Features:
+    """Without the sparse entries of these columns."""
+    if isinstance(x, Joined):
+        widths = [part.shape[1] for part in x.parts]
+        return Joined([_zeroed(*pair) for pair in zip(x.parts, columns.split(widths), strict=True)])
+    return x if isinstance(x, Tensor) else x.take(*x.pattern.where(~columns[x.pattern.col]))
 
 
 def _unit_rows(x: Features, weights: Tensor) -> Any:
