@@ -27,8 +27,9 @@ from lit_gnn.schema import Slates, Target
 from lit_gnn.sparse import Features, Joined, Sparse, as_matrix, places_in_runs
 
 STEPS, TIME_SLICES = 40, 8  # of an epoch
-FEWEST_SOURCES, MOST_SOURCES = 96, 512  # of a step
-MOST_POSITIVES, RETRIEVED, DRAWN = 32, 16, 48  # of a slate
+FEWEST_SOURCES, MOST_SOURCES = 96, 256  # of a step
+MOST_POSITIVES, DRAWN = 32, 48  # of a slate
+RETRIEVED, RETRIEVED_OF_MANY = 16, 50  # for a slate; among many targets, a draw seldom meets a close rival
 EDGES_PER_EPOCH = 1_000_000  # each view fits its own item-to-item models, so a large graph gets fewer views
 SMALL_GRAPH = 20_000  # nodes; it can afford finer item-to-item models
 RARE = math.log(100)  # the inverse document frequency of a feature that one node in 100 has
@@ -196,7 +197,8 @@ class RecommendProblem(LinkProblem):
 
         retrieved = torch.zeros(0, dtype=torch.int64)
         if self.request.reads_structure:
-            slate, target = self.describer(view).nearby(sources, RETRIEVED, view.node_mask)
+            depth = RETRIEVED if len(self._draws[0]) <= SMALL_GRAPH else RETRIEVED_OF_MANY
+            slate, target = self.describer(view).nearby(sources, depth, view.node_mask)
             retrieved = (slate * layout.num_nodes + target).unique()
         targets, chances = self._draws
         places = rng.choice(len(targets), count * DRAWN, p=chances)
