@@ -226,7 +226,7 @@ def _column_weights(data: Prepared, learnt: dict[str, Any]) -> Tensor:
     return weights
 
 
-def _zeroed(x: Features, columns: Tensor) -> Features:
+def _zeroed(x: Features, columns: Tensor) -> Any:
     """Without the sparse entries of these columns."""
     if isinstance(x, Joined):
         widths = [part.shape[1] for part in x.parts]
