@@ -170,7 +170,7 @@ def test_bipartite_candidates_and_negatives_come_from_the_other_side():
 def test_bad_requests(monkeypatch):
     write_tables()
     fit(DOT)
-    Path("pairs.csv").write_text("source,target\nn1,n2\nn1,nobody\n")
+    Path("pairs.csv").write_text("source,target\nn1,n2\nn1,\n")
     start = "predict --ckpt_path run/best.ckpt --output p.csv"
     assert "--top_k K" in fails(start) and "between 0 and 1" in fails(f"{start} --threshold 2")
     assert "row 3" in fails(f"{start} --pairs pairs.csv")

@@ -61,6 +61,7 @@ def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = F
         results = _conclude(run, round(saver.seconds, 3), test)
         if run.folder and writes:
             _write_outcome(run, run.folder, results | {"peak_mb": peak_mb()})
+        run.wait_for_ranks()  # no rank goes on before the model is on disk
         if run.folder and writes and loud and run.settings["report"]:
             from lit_gnn.reports.report import add_report
 

@@ -1,5 +1,6 @@
 """One config made into a DataModule, a LightningModule and a Trainer."""
 
+import atexit
 import shlex
 import traceback
 from collections.abc import Iterator
@@ -47,6 +48,12 @@ def _failed_constructor(error: BaseException) -> str:
                 return f"{name} has no in_channels. Set its sizes or, for one layer, use --model.encoder.layer. Cause: "
             return f"{name} cannot be built: "
     return ""
+
+
+def _leave_ranks() -> None:
+    """gloo's threads abort the process if they outlive the interpreter, and Lightning closes only NCCL's."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 class Run:
@@ -126,6 +133,11 @@ class Run:
             if not strategy.reduce_boolean_decision(strategy.broadcast(seed) == seed):
                 raise UserError("The ranks drew different seeds. Give --seed_everything a number.")
         self.data.trainer = self.trainer
+        atexit.register(_leave_ranks)
+
+    def wait_for_ranks(self) -> None:
+        with self._blaming_other_ranks():
+            self.trainer.strategy.barrier()
 
     def prepare(self) -> "Run":
         """Reads the data, builds the model and loads the checkpoint's weights: all that bad input can stop."""
