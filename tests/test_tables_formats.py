@@ -113,6 +113,12 @@ def test_each_file_has_its_own_encoding():
     assert graph.ids.to_pylist() == ["a", "北京"]
 
 
+@pytest.mark.parametrize("city, encoding", [("北京", "gb18030"), ("Москва", "cp1251"), ("Αθήνα", "cp1253")])
+def test_another_script_is_never_read_as_western_text(city, encoding):
+    write("e.csv", f"source,target\n{city},a\n".encode(encoding))
+    assert "--data.source.encoding" in fails("inspect --config link/tables --data.source.edges e.csv")
+
+
 def test_sheets_and_members_are_picked_by_name():
     with pd.ExcelWriter("book.xlsx") as book:
         pd.DataFrame({"id": [1, 2, 3], "x": [4, 5, 6]}).to_excel(book, sheet_name="Nodes", index=False)

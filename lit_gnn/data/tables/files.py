@@ -12,6 +12,7 @@ import pyarrow as pa
 from lit_gnn.errors import UserError
 
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY", "zstd": rb"\x28\xb5\x2f\xfd", "xz": rb"\xfd7zXZ\0"}
+_NOT_WESTERN = rb"([\xa1-\xfe])(?!\1)[\xa1-\xfe]{3}"  # no Western word has four accented letters in a row
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BLOCK = 2**16
 
@@ -103,6 +104,11 @@ class File:
             raise UserError(f"'{self.given_encoding}' is not an encoding. Try cp1251, cp932 or gb18030.") from error
         if found and found.startswith("utf"):
             return found
+        if found and not self.given_encoding and re.search(_NOT_WESTERN, self._telling_bytes):
+            raise UserError(
+                f"{self.name} is neither UTF-8 nor Western text. Save it as UTF-8, or give --data.source.encoding, "
+                "such as cp1251, cp932 or gb18030."
+            )
         return given if self.given_encoding or found and not self._telling_bytes.isascii() else "utf-8"
 
     @cached_property
