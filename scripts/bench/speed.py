@@ -78,12 +78,12 @@ def models(args: Namespace) -> None:
             workload,
             ["PyG"],
         )
-    for setting in [*heads, "dot,time"]:
+    for setting in heads:
         head, kind = setting.split(",")
         flags = (
             f"--config {HERE / 'ratings.yaml'} --data.source.edges {TABLES}/movielens/ratings.csv --model.head {head}"
         )
-        flags += " --data.source.time timestamp" if kind == "time" else " --data.source.ignore [timestamp]"
+        flags += " --data.source.ignore [timestamp]"
         workload = f"own-ratings {TABLES}/movielens --dataset {setting} --epochs 50"
         race(args, f"MovieLens ratings: {head}, {kind}", flags, workload, ["PyG"])
     graph = synthetic(200_000)
