@@ -152,10 +152,9 @@ def links(args: Any) -> Job:
 
 
 def ratings(args: Any) -> Job:
-    """HEAD,SPLIT on MovieLens, with a learned embedding for each node. The score is 1 / RMSE."""
-    head, kind = args.dataset.split(",")
-    table = pd.read_csv(f"{args.root}/ratings.csv")
-    table = table.sort_values("timestamp") if kind == "time" else table.sample(frac=1, random_state=args.seed)
+    """HEAD,random on MovieLens, with a learned embedding for each node. The score is 1 / RMSE."""
+    head, _ = args.dataset.split(",")
+    table = pd.read_csv(f"{args.root}/ratings.csv").sample(frac=1, random_state=args.seed)
     users, movies = (torch.tensor(pd.factorize(table[column])[0]) for column in ("userId", "movieId"))
     pairs, y = torch.stack([users, movies + users.max() + 1]), torch.tensor(table.rating.to_numpy("float32"))
     rows = dict(
