@@ -12,7 +12,7 @@ import pyarrow as pa
 from lit_gnn.errors import UserError
 
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY", "zstd": rb"\x28\xb5\x2f\xfd", "xz": rb"\xfd7zXZ\0"}
-_NOT_WESTERN = rb"([\xa1-\xfe])(?!\1)[\xa1-\xfe]{3}"  # no Western word has four accented letters in a row
+_NOT_WESTERN = rb"([\xa1-\xfe])(?!\1{3})[\xa1-\xfe]{3}"  # no Western word has four accented letters in a row
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BLOCK = 2**16
 
