@@ -26,7 +26,9 @@ BENCHMARKS = [
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_every_shipped_config_trains(name, real):
-    fit(f"--config {name}", epochs=2)
+    # The knowledge graph's config names no folder, and a small graph shows as well that it trains.
+    edges = f"--data.source.edges {real}/triples/umls" if name == "link/wn18rr" else ""
+    fit(f"--config {name} {edges} --trainer.check_val_every_n_epoch 1", epochs=2)
     assert np.isfinite(pd.read_csv("run/metrics.csv").values).all()
 
 
