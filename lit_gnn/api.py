@@ -14,7 +14,6 @@ import pandas as pd
 from torch import nn
 from torch_geometric.data import Data, Dataset
 
-from lit_gnn.checkpoints import checkpoint_file
 from lit_gnn.data import FromPyG, Source, Tables
 from lit_gnn.data.problems.forecast import GIVEN_LABELS, ForecastProblem
 from lit_gnn.data.tables.reading import files_of
@@ -22,15 +21,16 @@ from lit_gnn.errors import UserError, suggest
 from lit_gnn.inference.live import LiveGraph
 from lit_gnn.inference.questions import Question
 from lit_gnn.nn.encoders import Encoder, External
-from lit_gnn.trust import needed
-from lit_gnn.wording import python_errors
+from lit_gnn.saving.checkpoints import checkpoint_file
+from lit_gnn.saving.trust import needed
 from lit_gnn.workflows import fit as fitting
 from lit_gnn.workflows.isolation import isolated
 from lit_gnn.workflows.program import Program, as_flags, quieten
 from lit_gnn.workflows.run import Run
+from lit_gnn.workflows.wording import python_errors
 
-Table: TypeAlias = pd.DataFrame | str | Path
-Ids: TypeAlias = Table | Iterable[str | int]
+TableOrPath: TypeAlias = pd.DataFrame | str | Path
+Ids: TypeAlias = TableOrPath | Iterable[str | int]
 Transform: TypeAlias = Callable[[Data], Data] | Sequence[Callable[[Data], Data]]
 _DATA_OPTIONS = ("entity", "query", "horizon", "otherwise", "label_delay")  # which look like arguments
 _PROCESS_STATE = threading.Lock()  # parsing a config and running a Trainer change it for a while
@@ -39,17 +39,17 @@ _PROCESS_STATE = threading.Lock()  # parsing a config and running a Trainer chan
 class TableInputs(TypedDict, total=False):
     """Tables, or as `data` a PyG Data object, a list of them or a dataset."""
 
-    nodes: Table
-    edges: Table
-    graphs: Table
-    target_nodes: Table
+    nodes: TableOrPath
+    edges: TableOrPath
+    graphs: TableOrPath
+    target_nodes: TableOrPath
     data: Data | Dataset | Sequence[Data]
 
 
 class GraphInputs(TableInputs, total=False):
     """Or as `path`, a table of molecules, or a database: its folder or file, or its tables by name."""
 
-    path: Table | Mapping[str, Table]
+    path: TableOrPath | Mapping[str, TableOrPath]
 
 
 def _source_flags(inputs: GraphInputs) -> list[str]:
@@ -96,7 +96,7 @@ class _Objects:
 
     encoder: nn.Module | None = None
     transform: Transform | None = None
-    labels: Table | None = None
+    labels: TableOrPath | None = None
 
     def flags(self) -> list[str]:
         stand_ins = {
@@ -169,7 +169,7 @@ class Model:
         at: str | float | date | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
-        pairs: Table | None = None,
+        pairs: TableOrPath | None = None,
         sources: Ids | None = None,
         candidates: Ids | None = None,
         **inputs: Unpack[GraphInputs],
@@ -191,7 +191,7 @@ class Model:
         """id, z0, z1... for each node, or each graph."""
         return self._frame(Question("embeddings", ids), inputs)
 
-    def update(self, **tables: Table | None) -> None:
+    def update(self, **tables: TableOrPath | None) -> None:
         """Adds rows to the graph in memory. A row with a known id replaces the old one; no file changes.
 
         The names are nodes, edges and target_nodes, or those of a database's tables.
@@ -222,7 +222,7 @@ def fit(
     config: str | Path,
     *,
     target: str | list[str] | None = None,
-    labels: Table | None = None,
+    labels: TableOrPath | None = None,
     run_dir: str | Path | None = None,
     options: dict[str, Any] | None = None,
     encoder: nn.Module | None = None,
@@ -253,7 +253,7 @@ def load(
     *,
     encoder: nn.Module | None = None,
     transform: Transform | None = None,
-    labels: Table | None = None,
+    labels: TableOrPath | None = None,
     **inputs: Unpack[TableInputs],
 ) -> Model:
     """Opens a checkpoint or a run's folder. `trust` lists your own modules that it may import.

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from lit_gnn import __version__, signals, slurm
+from lit_gnn import __version__
 from lit_gnn.commands import COMMANDS, shipped_configs
 from lit_gnn.errors import Stopped, UserError, suggest
+from lit_gnn.process import signals, slurm
 
 HELP = """\
 usage: lit-gnn COMMAND [options]
@@ -70,7 +71,7 @@ def main(args: Sequence[str] | None = None) -> None:
 
 def run() -> None:
     """The program's entry point."""
-    from lit_gnn.startup import tune_process
+    from lit_gnn.process.startup import tune_process
 
     try:
         if module := _workflow(sys.argv[1] if sys.argv[1:] else ""):

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchmetrics.functional import classification, mean_absolute_error, mean_squared_error, r2_score
 
-from lit_gnn import regression
 from lit_gnn.errors import UserError
 from lit_gnn.metrics import hits_at, mean_reciprocal_rank, ranking
+from lit_gnn.nn import regression
 from lit_gnn.schema import Target
 
 LOWER_IS_BETTER = {"loss", "mae", "rmse", "deviance"}

@@ -209,7 +209,7 @@ class Batch:
 
 
 @runtime_checkable
-class Data(Protocol):
+class TaskData(Protocol):
     """All that a task asks of its DataModule."""
 
     @property

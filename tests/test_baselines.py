@@ -11,7 +11,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from test_report import fit as fit_tables
 
-from lit_gnn.baselines.labels import DECAYS, MOST_STEPS, SHRINKAGES
+from lit_gnn.baselines.labels_only import DECAYS, MOST_STEPS, SHRINKAGES
 from lit_gnn.reports import report
 
 

@@ -11,8 +11,8 @@ import yaml
 from kit import LINKS, NODES, TASKS, TESTS, cli, fails, fit, predict, process, same_weights, write_tables
 
 import lit_gnn
-from lit_gnn.migration import FORMAT
 from lit_gnn.nn import Stack
+from lit_gnn.saving.migration import FORMAT
 from lit_gnn.tasks import Task
 from lit_gnn.tasks.optimizers import make_optimizer
 

@@ -17,7 +17,7 @@ from lit_gnn.capture import CapturedStep, step
 from lit_gnn.capture.trial import Trial
 from lit_gnn.data import BaseData
 from lit_gnn.data.edges import adjacency
-from lit_gnn.data.problems.device_negatives import DeviceNegatives
+from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
 from lit_gnn.sparse import Hosted, Pattern, Sparse
 
 PLAIN = "--config node/example"

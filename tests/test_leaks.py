@@ -10,7 +10,7 @@ import pytest
 import torch
 from kit import EDGES, LINKS, NODES, TASKS, fails, fit, predict, prepared, same_weights, weights, write_tables
 
-from lit_gnn.data.problems import splits
+from lit_gnn.data.problems.splitting import splits
 from lit_gnn.schema import derive_seed
 
 KINDS = {

@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn import metrics as sk
 
-from lit_gnn.data.problems.statistics import clustering, pagerank
+from lit_gnn.data.problems.labels.statistics import clustering, pagerank
 from lit_gnn.metrics import hits_at, mean_reciprocal_rank
 from lit_gnn.objectives import Binary, Multiclass, Multilabel, Regression
 from lit_gnn.schema import Target

@@ -14,15 +14,15 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import KarateClub
 
 import lit_gnn
-from lit_gnn import boosting
 from lit_gnn.baselines.contenders import Contender
 from lit_gnn.data.problems import overlap
-from lit_gnn.data.problems.negatives import NegativeSampler
-from lit_gnn.data.problems.targets import summarise
+from lit_gnn.data.problems.labels.negatives import NegativeSampler
+from lit_gnn.data.problems.labels.targets import summarise
 from lit_gnn.errors import UserError
+from lit_gnn.nn import boosting
+from lit_gnn.nn.regression import deviance
 from lit_gnn.nn.trees import fit_trees
 from lit_gnn.objectives import Binary
-from lit_gnn.regression import deviance
 from lit_gnn.reports import report
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.reports.interval import clearly_differ

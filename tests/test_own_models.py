@@ -15,7 +15,7 @@ from lit_gnn.data import FromPyG, NodeData
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
-from lit_gnn.data.problems import views
+from lit_gnn.data.problems.inputs import views
 from lit_gnn.errors import UserError
 from lit_gnn.nn import Stack
 from lit_gnn.schema import Sizes, Target

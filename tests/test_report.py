@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
-from lit_gnn.baselines import labels as label_baselines
+from lit_gnn.baselines import labels_only as label_baselines
 from lit_gnn.baselines.contenders import Contender
 from lit_gnn.cli import main
 from lit_gnn.objectives import Regression

@@ -9,7 +9,7 @@ import torch
 from kit import EDGES, LINKS, NODES, TASKS, TESTS, cli, fails, fit, prepared, write_tables
 
 import lit_gnn
-from lit_gnn.data.problems.negatives import NegativeSampler
+from lit_gnn.data.problems.labels.negatives import NegativeSampler
 from lit_gnn.errors import UserError
 
 TIMED = "--data.source.time day"

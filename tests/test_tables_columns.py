@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from lit_gnn.data.columns.features import encode_columns, feature_columns, fit_columns, restore_columns
+from lit_gnn.data.columns.feature_matrix import encode_columns, feature_columns, fit_columns, restore_columns
 from lit_gnn.data.columns.labels import read_labels
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.dates import read_dates

@@ -8,7 +8,7 @@ import torch
 from kit import cli, fails, fit
 from test_cli import EXAMPLE, callback
 
-from lit_gnn import trust
+from lit_gnn.saving import trust
 
 
 def spec(class_path, **init_args):

@@ -7,8 +7,8 @@ import time
 import pytest
 from kit import cli
 
-from lit_gnn import waiting
 from lit_gnn.data import Example
+from lit_gnn.process import waiting
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from lit_gnn.baselines import facts, features_only, labels, links
-from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
+from lit_gnn.baselines import features_only, labels_only, links, triples
+from lit_gnn.baselines.contenders import Contender, Scorer, choose, with_cut
 from lit_gnn.baselines.trees_alone import trees_alone
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
@@ -36,26 +36,28 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
     """A function that fits each baseline, by name, so that one can fail alone."""
     layout = problem.prepared.layout
 
-    def best(family: Callable[[], Iterable[Predictor]]) -> Callable[[], Contender]:
+    def best(family: Callable[[], Iterable[Scorer]]) -> Callable[[], Contender]:
         return lambda: choose(model, problem, family())
 
-    def cut(scores: Callable[[], Predictor]) -> Callable[[], Contender]:
+    def cut(scores: Callable[[], Scorer]) -> Callable[[], Contender]:
         return best(lambda: [with_cut(problem, scores())])
 
     if isinstance(problem, TripleProblem):
-        return {"frequency": partial(facts.frequency, model, problem)}
+        return {"frequency": partial(triples.frequency, model, problem)}
     if isinstance(problem, LinkProblem) and isinstance(model, LinkTask):
         return links.baselines(model, problem)
 
-    found = {"majority": best(lambda: labels.majority(problem))}
+    found = {"majority": best(lambda: labels_only.majority(problem))}
     if problem.prepared.target.objective == "regression":
-        found = {name: partial(labels.constant_number, model, problem, name == "median") for name in ("mean", "median")}
+        found = {
+            name: partial(labels_only.constant_number, model, problem, name == "median") for name in ("mean", "median")
+        }
     # Elsewhere the trees would read what `features_only` does.
     reads_more = problem.history_names or layout.compounds is not None
     if reads_more and model.network.trees is not None:
         found["trees"] = partial(trees_alone, model, problem)
     if isinstance(problem, EdgeProblem):
-        return found | {"bias": best(lambda: labels.bias(problem))}
+        return found | {"bias": best(lambda: labels_only.bias(problem))}
     if isinstance(problem, GraphProblem) and layout.side is not None:
         from lit_gnn.baselines import isomorphism  # networkx is slow to import
 
@@ -66,5 +68,5 @@ def baselines(model: Task, problem: Problem) -> dict[str, Callable[[], Contender
     if isinstance(problem, GraphProblem) or features_only.own_width(problem):
         found["features_only"] = best(lambda: features_only.features_only(problem, model.objective))
     if problem.level == "nodes" and problem.timed is None:  # labels would spread along later edges
-        found["label_propagation"] = best(lambda: labels.label_propagation(problem))
+        found["label_propagation"] = best(lambda: labels_only.label_propagation(problem))
     return found

@@ -16,7 +16,7 @@ from lit_gnn.tasks import Task
 
 VALIDATED = 20_000
 # A stage and some of its items (nodes, graphs or pairs) to outputs like the model's.
-Predictor = Callable[[str, Tensor], Tensor]
+Scorer = Callable[[str, Tensor], Tensor]
 
 
 @dataclass
@@ -68,25 +68,25 @@ def uncalibrated(model: Task) -> Objective:
     return objective
 
 
-def choose(model: Task, problem: Problem, predictors: Iterable[Predictor]) -> Contender:
-    """The predictor with the best validation score. It alone meets the test items."""
+def choose(model: Task, problem: Problem, scorers: Iterable[Scorer]) -> Contender:
+    """The scorer with the best validation score. It alone meets the test items."""
     objective = uncalibrated(model)
     rows = sample(len(problem.examples("val")), VALIDATED)
     query, y = problem.examples("val").query[..., rows], labels(problem, "val")[rows]
 
-    def cost(trial: tuple[Predictor, Tensor]) -> float:
+    def cost(trial: tuple[Scorer, Tensor]) -> float:
         out = objective.centred(trial[1], y)
         score = None if model.monitor == "loss" else objective.metric(model.monitor, out, y)
         if score is None:
             return float(objective.loss(out, y).mean())
         return score if model.monitor in LOWER_IS_BETTER else -score
 
-    best, out = min(((predictor, predictor("val", query)) for predictor in predictors), key=cost)
+    best, out = min(((scorer, scorer("val", query)) for scorer in scorers), key=cost)
     objective.calibrate(out, y)
     return Contender(objective, best("test", problem.examples("test").query))
 
 
-def with_cut(problem: Problem, scores: Predictor) -> Predictor:
+def with_cut(problem: Problem, scores: Scorer) -> Scorer:
     """Makes [items] scores that rise with class 1 into logits, with 0 where validation accuracy is best."""
     rows = sample(len(problem.examples("val")), VALIDATED)
     values, level = scores("val", problem.examples("val").query[..., rows]).double().unique(return_inverse=True)

@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from lit_gnn import boosting, regression
-from lit_gnn.baselines.contenders import Predictor, as_outputs, labels, sample
+from lit_gnn.baselines.contenders import Scorer, as_outputs, labels, sample
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.graph import GraphProblem
+from lit_gnn.nn import boosting, regression
 from lit_gnn.objectives import Objective
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Pattern, Sparse, as_matrix
@@ -119,7 +119,7 @@ def _fit(target: Target, estimator: Any, x: Any, y: Tensor) -> Callable[[Any], T
     return lambda x: torch.stack([predict(x)[:, 1] for predict in each], 1)
 
 
-def features_only(problem: Problem, objective: Objective) -> Iterator[Predictor]:
+def features_only(problem: Problem, objective: Objective) -> Iterator[Scorer]:
     target, train = problem.prepared.target, problem.examples("train")
     probe = _features(problem, train.query[sample(len(train), 200)])
     most = MOST_PRODUCTS * probe.shape[0] // max(probe.size * objective.width, 1)

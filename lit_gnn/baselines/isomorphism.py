@@ -6,7 +6,7 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from lit_gnn.baselines.contenders import Predictor
+from lit_gnn.baselines.contenders import Scorer
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.samplers import WholeGraphs
 from lit_gnn.data.problems.graph import GraphProblem
@@ -14,7 +14,7 @@ from lit_gnn.sparse import Sparse
 from lit_gnn.tasks import Task
 
 
-def untrained_encoder(model: Task, problem: GraphProblem) -> Predictor:
+def untrained_encoder(model: Task, problem: GraphProblem) -> Scorer:
     """How near the two graphs' summed embeddings are under fresh random weights."""
     encoder = deepcopy(model.encoder).cpu()
     with torch.random.fork_rng([]):
@@ -35,7 +35,7 @@ def untrained_encoder(model: Task, problem: GraphProblem) -> Predictor:
     return scores
 
 
-def weisfeiler_lehman(problem: GraphProblem) -> Predictor:
+def weisfeiler_lehman(problem: GraphProblem) -> Scorer:
     """1 where the two graphs have one hash, after enough rounds for the colours to settle."""
     layout, senders = problem.prepared.layout, Sparse(problem.prepared.senders).to_scipy()
 

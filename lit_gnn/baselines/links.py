@@ -10,12 +10,12 @@ from scipy.sparse import diags_array
 from torch import Tensor
 
 from lit_gnn.baselines import recommenders
-from lit_gnn.baselines.contenders import Contender, Predictor, choose, with_cut
+from lit_gnn.baselines.contenders import Contender, Scorer, choose, with_cut
 from lit_gnn.baselines.recommenders import History, Recommender
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.labels.statistics import simple_graph
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.overlap import overlap
-from lit_gnn.data.problems.statistics import simple_graph
 from lit_gnn.index import SCORES_AT_ONCE, largest
 from lit_gnn.tasks import LinkTask, search
 
@@ -27,7 +27,7 @@ def _edges(problem: LinkProblem, view: View) -> Tensor:
     return index if view.edge_mask is None else index[:, view.edge_mask]
 
 
-def adamic_adar(problem: LinkProblem) -> Predictor:
+def adamic_adar(problem: LinkProblem) -> Scorer:
     """The sum of 1 / log(degree) over common neighbours, ignoring direction."""
 
     @cache
@@ -52,7 +52,7 @@ def _degrees(problem: LinkProblem, stage: str) -> Tensor:
     return 1 + (counts if layout.directed else counts.sum(0).expand(2, -1))
 
 
-def popularity(problem: LinkProblem) -> Predictor:
+def popularity(problem: LinkProblem) -> Scorer:
     """The product of the two ends' degrees."""
     return lambda stage, query: _degrees(problem, stage).gather(1, query).prod(0)
 
@@ -87,7 +87,7 @@ def _list_scores(model: LinkTask, problem: LinkProblem, stage: str, fitted: Reco
     return dict(zip(model.list_metrics, torch.cat(found).cpu().t(), strict=True))
 
 
-def _contender(model: LinkTask, problem: LinkProblem, methods: list[Method], pairs: Predictor | None) -> Contender:
+def _contender(model: LinkTask, problem: LinkProblem, methods: list[Method], pairs: Scorer | None) -> Contender:
     """The method under the setting that validation prefers. `pairs` scores single pairs, where it does that better."""
     layout, history = problem.prepared.layout, cache(partial(_history, problem))
     method = methods[len(methods) // 2]
@@ -112,7 +112,7 @@ def _contender(model: LinkTask, problem: LinkProblem, methods: list[Method], pai
 def baselines(model: LinkTask, problem: LinkProblem) -> dict[str, Callable[[], Contender]]:
     layout, timed = problem.prepared.layout, problem.prepared.parts.kind == "time"
 
-    def best(method: Callable[..., Recommender], settings: Any, pairs: Predictor | None = None) -> Callable[[], Any]:
+    def best(method: Callable[..., Recommender], settings: Any, pairs: Scorer | None = None) -> Callable[[], Any]:
         methods: list[Method] = [lambda history, value=value: method(history, value) for value in settings]  # type: ignore[misc]
         return partial(_contender, model, problem, methods, pairs)
 

@@ -13,9 +13,9 @@ from pytorch_lightning.callbacks.early_stopping import EarlyStoppingReason
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
-from lit_gnn import signals
-from lit_gnn.checkpoints import read_checkpoint, save_tensors
-from lit_gnn.files import write_text
+from lit_gnn.process import signals
+from lit_gnn.saving.checkpoints import read_checkpoint, save_tensors
+from lit_gnn.saving.files import write_text
 
 SAVE_EVERY_S = 5.0
 SLOW_EPOCH_S = 2.0

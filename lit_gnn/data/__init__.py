@@ -1,6 +1,6 @@
 from lit_gnn.data.modules import BaseData, EdgeData, GraphData, LinkData, NodeData, TripleData
-from lit_gnn.data.problems.splits import Split
-from lit_gnn.data.problems.transforms import GivenTransform
+from lit_gnn.data.problems.inputs.transforms import GivenTransform
+from lit_gnn.data.problems.splitting.splits import Split
 from lit_gnn.data.sources import TU, Database, Example, FromPyG, IsomorphicPairs, Molecules, Planetoid, Source, Tables
 
 __all__ = [

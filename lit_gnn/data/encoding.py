@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_gnn.data.columns.base import ColumnEncoder
-from lit_gnn.data.columns.features import encode_columns, feature_columns, fit_columns, restore_columns
+from lit_gnn.data.columns.feature_matrix import encode_columns, feature_columns, fit_columns, restore_columns
 from lit_gnn.data.columns.text_model import TextModel
 from lit_gnn.data.graph import Items
 from lit_gnn.data.keys import find

@@ -17,7 +17,6 @@ from lit_gnn.data.loading.batches import Batches
 from lit_gnn.data.loading.samplers import Exact, Sampled, Sampler, Subgraphs, WholeGraphs, usual_fanout
 from lit_gnn.data.loading.searching import searching, slates
 from lit_gnn.data.preprocessor import FeatureOptions
-from lit_gnn.data.problems import state
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
@@ -25,8 +24,9 @@ from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.node import NodeProblem
 from lit_gnn.data.problems.partners import PartnerProblem
+from lit_gnn.data.problems.preparing import state
 from lit_gnn.data.problems.recommend import RecommendProblem
-from lit_gnn.data.problems.splits import Split
+from lit_gnn.data.problems.splitting.splits import Split
 from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.data.sources import Database
 from lit_gnn.data.tables.reading import files_of
@@ -85,7 +85,7 @@ class BaseData(LightningDataModule):
         self.asked: Batches | None = None  # what predict runs, in place of every item
         self.trains = True
 
-    # What the task asks: see schema.Data.
+    # What the task asks: see schema.TaskData.
 
     @property
     def kind(self) -> str:

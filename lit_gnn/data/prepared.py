@@ -12,8 +12,8 @@ from lit_gnn.data.edges import Edges, edge_codes
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import SIDES, Compounds, Graph, Pairs, Relation
 from lit_gnn.data.keys import Texts, node_keys, text_keys
-from lit_gnn.data.preprocessor import NodeEncoder, Preprocessor
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.preprocessor import NodeTableEncoder, Preprocessor
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.stacking import stack_time
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse
@@ -158,4 +158,4 @@ class Prepared:
 
 
 STORED_CLASSES = [Prepared, Layout, Edges, Relation, Texts, Parts, Target, Pattern, Sparse, Joined]
-STORED_CLASSES += [Attributes, Compounds, Pairs, Preprocessor, NodeEncoder, TableEncoder]
+STORED_CLASSES += [Attributes, Compounds, Pairs, Preprocessor, NodeTableEncoder, TableEncoder]

@@ -46,7 +46,7 @@ class TrainingRows:
 
 
 @dataclass(frozen=True)
-class NodeEncoder:
+class NodeTableEncoder:
     types: list[int]  # the places of the node types that it encodes
     name: str  # theirs, which stands before their columns' names; empty in a graph of one table
     table: TableEncoder
@@ -63,7 +63,7 @@ class NodeEncoder:
 class Preprocessor:
     """The nodes' features are each encoder's in turn, zero for other types' nodes, and then any learned ids."""
 
-    nodes: list[NodeEncoder]
+    nodes: list[NodeTableEncoder]
     edges: TableEncoder
     graphs: TableEncoder | None
     ids: Tensor | None  # the keys of the nodes that have a learned embedding
@@ -83,7 +83,7 @@ class Preprocessor:
         for place, one in enumerate(graph.types):
             rows = None if seen.nodes is None else seen.nodes[starts[place] : starts[place + 1]]
             table = TableEncoder.fit(one.items, rows, options.normalize, text_model)
-            nodes.append(NodeEncoder([place], one.name if several else "", table))
+            nodes.append(NodeTableEncoder([place], one.name if several else "", table))
         bare = not transformed and not any(encoder.table.feature_names() for encoder in nodes)
         embeds = options.embed_ids
         if embeds is None:
@@ -112,7 +112,7 @@ class Preprocessor:
     def from_state(state: dict[str, Any], text_model: str | None = None) -> "Preprocessor":
         restore = partial(TableEncoder.from_state, text_model=text_model)
         tables: dict[str, Any] = {
-            "nodes": [NodeEncoder(**one | {"table": restore(one["table"])}) for one in state["nodes"]],
+            "nodes": [NodeTableEncoder(**one | {"table": restore(one["table"])}) for one in state["nodes"]],
             "edges": restore(state["edges"]),
             "graphs": state["graphs"] and restore(state["graphs"]),
         }

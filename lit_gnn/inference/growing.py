@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.graph import UNUSED, Column, Graph, Items, NodeType
-from lit_gnn.data.lookup import IdIndex
+from lit_gnn.data.id_index import IdIndex
 from lit_gnn.data.tables.cells import subset
 from lit_gnn.inference.rows import Rows, below
 from lit_gnn.sparse import Pattern

@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_gnn.data import BaseData, Source
 from lit_gnn.data.columns.drift import changed_columns
 from lit_gnn.data.graph import Graph
-from lit_gnn.data.lookup import UNKNOWN_ID
+from lit_gnn.data.id_index import UNKNOWN_ID
 from lit_gnn.data.preprocessor import Preprocessor
 from lit_gnn.data.problems.node import NodeProblem
 from lit_gnn.data.sources.database.building import DatabaseGraph

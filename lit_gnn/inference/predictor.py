@@ -13,9 +13,9 @@ from torch import Tensor
 
 from lit_gnn.data import BaseData, Source
 from lit_gnn.data.graph import Column, Graph
+from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.loading.searching import searching
-from lit_gnn.data.lookup import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.problems.base import Job, Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
@@ -27,9 +27,9 @@ from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 from lit_gnn.inference.answers import Answer, Found
 from lit_gnn.inference.columns import blanked, label_columns, logit_of, prediction_columns, vector_columns
-from lit_gnn.inference.facts import answer_about_facts
 from lit_gnn.inference.growing import GrowingGraph
 from lit_gnn.inference.questions import Question
+from lit_gnn.inference.triples import answer_about_facts
 from lit_gnn.nn import DiffPool
 from lit_gnn.schema import Batch, Inputs, Search, Wanted
 from lit_gnn.tasks import Task

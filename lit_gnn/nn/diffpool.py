@@ -12,7 +12,7 @@ from lit_gnn.nn.pooling import GraphHead
 from lit_gnn.schema import Batch, Sizes
 from lit_gnn.sparse import Pattern, Sparse
 
-Level = tuple[Tensor, Tensor, Tensor, Tensor]  # features, adjacency, link loss, entropy; a row a graph
+Pooled = tuple[Tensor, Tensor, Tensor, Tensor]  # features, adjacency, link loss, entropy; a row a graph
 
 
 def _link_loss(squares: Tensor, coarse: Tensor, gram: Tensor, nodes: Tensor | int) -> Tensor:
@@ -21,7 +21,7 @@ def _link_loss(squares: Tensor, coarse: Tensor, gram: Tensor, nodes: Tensor | in
     return error.clamp(min=1e-12).sqrt() / nodes**2
 
 
-def sparse_diff_pool(z: Tensor, edges: Sparse, logits: Tensor, graphs: Sparse) -> Level:
+def sparse_diff_pool(z: Tensor, edges: Sparse, logits: Tensor, graphs: Sparse) -> Pooled:
     """PyG's dense_diff_pool for each graph of a batch. `z` and `logits` have a row for each node."""
     # As [clusters, nodes]: a softmax over a short last dimension does not vectorise.
     log_s = logits.float().t().contiguous().log_softmax(0)
@@ -47,7 +47,7 @@ def sparse_diff_pool(z: Tensor, edges: Sparse, logits: Tensor, graphs: Sparse) -
     return x, coarse, _link_loss(totals[0], coarse, gram, nodes), totals[1] / nodes
 
 
-def dense_diff_pool(z: Tensor, adjacency: Tensor, logits: Tensor) -> Level:
+def dense_diff_pool(z: Tensor, adjacency: Tensor, logits: Tensor) -> Pooled:
     log_s = logits.float().log_softmax(2)
     s = log_s.exp()
     coarse = s.mT @ adjacency @ s

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from lit_gnn.block import Block
-from lit_gnn.described import Described
 from lit_gnn.errors import UserError
 from lit_gnn.nn.dense import Dropout, Linear, linear, mlp
 from lit_gnn.nn.foreign import Foreign, depth_of
 from lit_gnn.nn.layers import BlockLayer, GATConv, GINEConv
 from lit_gnn.nn.resolve import build_layer
+from lit_gnn.saving.described import Described
 from lit_gnn.schema import Inputs, Needs, Sizes
 from lit_gnn.sparse import Features, Sparse
 

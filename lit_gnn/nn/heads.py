@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from lit_gnn.described import Described
 from lit_gnn.nn.dense import Dropout, mlp
+from lit_gnn.saving.described import Described
 from lit_gnn.schema import Batch, Sizes
 
 HISTORY_WIDTH, HISTORY_DROPOUT = 64, 0.2

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_gnn import boosting, regression
+from lit_gnn.nn import boosting, regression
 from lit_gnn.nn.ridge import fit_ridge, readable
 from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, Joined, as_matrix, first_columns

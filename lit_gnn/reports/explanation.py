@@ -11,12 +11,12 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from lit_gnn.data.keys import find
-from lit_gnn.data.problems.targets import blank, labelled
+from lit_gnn.data.problems.labels.targets import blank, labelled
 from lit_gnn.inference.columns import name_labels
 from lit_gnn.objectives import Classification
 from lit_gnn.reports import terminal
 from lit_gnn.reports.attribution import Attribution
-from lit_gnn.reports.page import Table, draw, shorten, write_page
+from lit_gnn.reports.page import PageTable, draw, shorten, write_page
 from lit_gnn.reports.verdict import LINK_SCORES
 
 LISTED, DRAWN = 10, 24
@@ -52,7 +52,7 @@ class Explanation:
         types = names.get(self.layout.type_column)
         return str(names["id"][0]) if types is None else f"{names['id'][0]} ({types[0]})"
 
-    def _node_table(self) -> Table:
+    def _node_table(self) -> PageTable:
         nodes, problem = list(self.effects)[:LISTED], self.problem
         columns: dict[str, list[Any]] = {"node": list(map(self._name, nodes))}
         if problem.level != "graphs":
@@ -69,9 +69,9 @@ class Explanation:
             caption += " History features still count it: see Columns."
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
         title = "Nodes" if problem.level == "graphs" else "Neighbours"
-        return Table(title, caption if rows else "No other node reaches this prediction.", list(columns), rows)
+        return PageTable(title, caption if rows else "No other node reaches this prediction.", list(columns), rows)
 
-    def _column_table(self) -> Table:
+    def _column_table(self) -> PageTable:
         rows = [
             [name, one.own + one.others, one.own, one.others, None if one.strongest[1] == name else one.strongest[1]]
             for name, one in list(self.attribution.columns().items())[:LISTED]
@@ -79,10 +79,10 @@ class Explanation:
         header = ["column", "effect", "its own", "in neighbours", "strongest feature"]
         kept = [0, 1, *[2, 3] * (self.problem.level != "graphs"), *[4] * any(row[4] for row in rows)]
         caption = "Integrated gradients, against inputs of zero: a table's usual numbers, and no category or word."
-        return Table("Columns", caption, [header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+        return PageTable("Columns", caption, [header[i] for i in kept], [[row[i] for i in kept] for row in rows])
 
     @cached_property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[PageTable]:
         return [self._node_table(), self._column_table()]
 
     def lines(self) -> list[str]:

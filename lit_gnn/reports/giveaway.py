@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import as_numbers, sample
-from lit_gnn.data.columns.features import encode_columns, feature_columns
+from lit_gnn.data.columns.feature_matrix import encode_columns, feature_columns
 from lit_gnn.data.keys import find, occurrence
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.tables.cells import subset

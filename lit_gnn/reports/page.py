@@ -13,7 +13,7 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from lit_gnn.files import write_text
+from lit_gnn.saving.files import write_text
 
 STYLE: Any = {
     "svg.fonttype": "none",  # the browser draws the text, so any script works
@@ -42,7 +42,7 @@ class Plot:
 
 
 @dataclass
-class Table:
+class PageTable:
     title: str
     caption: str
     columns: list[str]

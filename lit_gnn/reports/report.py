@@ -20,7 +20,7 @@ from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.reports.findings import MODEL, Findings
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.reports.interval import LEVEL, bootstrap
-from lit_gnn.reports.page import Plot, Table, draw, write_page
+from lit_gnn.reports.page import PageTable, Plot, draw, write_page
 from lit_gnn.reports.plots import plots_for
 from lit_gnn.reports.tables import tables_for
 from lit_gnn.reports.terminal import data_lines
@@ -38,7 +38,7 @@ def _attempt(part: str, failures: list[str]) -> Iterator[None]:
         failures.append(f"The report lacks {part}: {type(error).__name__}: {' '.join(str(error).split())[:300]}")
 
 
-def _track(tracker: Any, results: dict[str, Any], plots: list[Plot], tables: list[Table]) -> None:
+def _track(tracker: Any, results: dict[str, Any], plots: list[Plot], tables: list[PageTable]) -> None:
     import wandb
 
     media: dict[str, Any] = {plot.title: wandb.Html(str(plot.svg), data_is_not_path=True) for plot in plots}

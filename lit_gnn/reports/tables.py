@@ -8,21 +8,21 @@ from lit_gnn.baselines.choice import DESCRIPTIONS
 from lit_gnn.inference.columns import name_labels
 from lit_gnn.objectives import Classification
 from lit_gnn.reports.findings import MODEL, Findings
-from lit_gnn.reports.page import Table
+from lit_gnn.reports.page import PageTable
 
 MISTAKES, RELATIONS = 20, 50
 
 
-def scores(found: Findings, title: str) -> Table:
+def scores(found: Findings, title: str) -> PageTable:
     results, names = found.results, list(found.results["test"])
     rows = {MODEL: results["test"], **results["baselines"], f"{MODEL}, validation": results["val"]}
     caption = " ".join(f"{name}: {DESCRIPTIONS[name]}." for name in results["baselines"])
     if "positive_class" in results:
         caption += f" Precision, recall and F1 are those of '{results['positive_class']}'."
-    return Table(title, caption, ["model", *names], [[name, *map(row.get, names)] for name, row in rows.items()])
+    return PageTable(title, caption, ["model", *names], [[name, *map(row.get, names)] for name, row in rows.items()])
 
 
-def classes(found: Findings, title: str) -> Table:
+def classes(found: Findings, title: str) -> PageTable:
     y, names, columns = found.y, found.target.classes, ["class", "test items", "precision", "recall", "f1"]
     if y.dim() == 2:
         said = (found.predicted == 1) & ~y.isnan()
@@ -38,10 +38,10 @@ def classes(found: Findings, title: str) -> Table:
         [names[label], int(true[label]), *(None if s != s else s for s in shares[label]), *further[label]]
         for label in true.argsort(descending=True, stable=True).tolist()
     ]
-    return Table(title, "A blank score is undefined: nothing was predicted, or nothing was there.", columns, rows)
+    return PageTable(title, "A blank score is undefined: nothing was predicted, or nothing was there.", columns, rows)
 
 
-def mistakes(found: Findings, title: str) -> Table:
+def mistakes(found: Findings, title: str) -> PageTable:
     objective, y, predicted, problem = found.objective, found.y, found.predicted, found.problem
     if isinstance(objective, Classification):
         wrong = ((predicted != y) & (y == y)).view(len(y), -1)  # a missing label is NaN
@@ -67,10 +67,10 @@ def mistakes(found: Findings, title: str) -> Table:
     columns["confidence" if isinstance(objective, Classification) else "error"] = size.tolist()
     caption = "Check these labels first; lit-gnn explain shows what drove a prediction."
     caption = caption if len(worst) else "The model made no mistake on the test part."
-    return Table(title, caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+    return PageTable(title, caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
-def relations(found: Findings, title: str) -> Table:
+def relations(found: Findings, title: str) -> PageTable:
     count, rows = len(found.target.classes), []
     relation, backwards = found.y % count, found.y >= count
     sizes = relation.bincount(minlength=count) // 2
@@ -79,10 +79,10 @@ def relations(found: Findings, title: str) -> Table:
         mrr = [found.objective.metric("mrr", found.out[side], found.y[side]) for side in sides]
         rows.append([found.target.classes[place], int(sizes[place]), *mrr])
     columns = ["relation", "test facts", "mrr of tails", "mrr of heads"]
-    return Table(title, "The most common relations of the test part.", columns, rows)
+    return PageTable(title, "The most common relations of the test part.", columns, rows)
 
 
-def tables_for(found: Findings) -> dict[str, Callable[[Findings, str], Table]]:
+def tables_for(found: Findings) -> dict[str, Callable[[Findings, str], PageTable]]:
     if found.target.objective == "ranks":
         return {"Test scores": scores, "Relations": relations}
     if found.target.objective == "regression":

@@ -14,16 +14,16 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from lit_gnn import gpu
-from lit_gnn.checkpoints import read_checkpoint
 from lit_gnn.errors import Diverged, UserError, suggest
-from lit_gnn.migration import FORMAT, migrate
 from lit_gnn.nn import Encoder, Head, Stack
 from lit_gnn.nn.blend import fit_shares, mix
 from lit_gnn.nn.encoders import External
 from lit_gnn.nn.network import Network
 from lit_gnn.nn.trees import Trees, fit_trees
 from lit_gnn.objectives import LOWER_IS_BETTER, Objective, objective_for
-from lit_gnn.schema import Batch, Data, Inputs, Needs, ObjectiveName, Request, Sizes, derive_seed
+from lit_gnn.saving.checkpoints import read_checkpoint
+from lit_gnn.saving.migration import FORMAT, migrate
+from lit_gnn.schema import Batch, Inputs, Needs, ObjectiveName, Request, Sizes, TaskData, derive_seed
 from lit_gnn.tasks.captured import CapturedSteps
 from lit_gnn.tasks.conventions import Conventional
 from lit_gnn.tasks.losses import BUILT_IN, OwnLoss
@@ -135,7 +135,7 @@ class Task(Conventional):
         return objective_for(sizes.target, self.class_weights, None if self.own_loss else self.asked_loss)
 
     @property
-    def data(self) -> Data:
+    def data(self) -> TaskData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
     @property
@@ -167,9 +167,9 @@ class Task(Conventional):
         reads_trees = bool(head and head.reads_trees) if trees is None else trees
         return Request(self.asked_objective, bool(head and head.reads_structure), reads_trees)
 
-    def build(self, data: Data) -> None:
+    def build(self, data: TaskData) -> None:
         """Prepares the data and, on the first call, makes the network for its sizes."""
-        if not isinstance(data, Data) or data.kind != self.kind:
+        if not isinstance(data, TaskData) or data.kind != self.kind:
             raise UserError(f"{self.kind}Task needs a {self.kind}Data as its DataModule, not {type(data).__name__}.")
         if self.loaded_data is not None:
             data.load_state_dict(self.loaded_data)

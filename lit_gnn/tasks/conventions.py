@@ -10,9 +10,9 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.callbacks import BaseFinetuning, Callback, StochasticWeightAveraging, WeightAveraging
 
-from lit_gnn.checkpoints import read_checkpoint
-from lit_gnn.described import Described
 from lit_gnn.errors import UserError
+from lit_gnn.saving.checkpoints import read_checkpoint
+from lit_gnn.saving.described import Described
 
 NEEDED_HOOKS = (
     "setup",

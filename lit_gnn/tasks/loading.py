@@ -5,9 +5,9 @@ from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from lit_gnn import trust
-from lit_gnn.described import UNSAVED
 from lit_gnn.errors import UserError
+from lit_gnn.saving import trust
+from lit_gnn.saving.described import UNSAVED
 
 
 def stored_arguments(

@@ -11,9 +11,9 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from lit_gnn.data import Split
 from lit_gnn.errors import UserError
-from lit_gnn.files import write_json
 from lit_gnn.objectives import LOWER_IS_BETTER
 from lit_gnn.reports import terminal
+from lit_gnn.saving.files import write_json
 from lit_gnn.workflows.fit import train
 from lit_gnn.workflows.folder import check_free, locked
 from lit_gnn.workflows.program import Program, read_yaml

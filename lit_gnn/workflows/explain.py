@@ -7,9 +7,9 @@ from pytorch_lightning.cli import LightningArgumentParser
 from lit_gnn.errors import UserError
 from lit_gnn.inference.items import find_item
 from lit_gnn.inference.predictor import Predictor
+from lit_gnn.process.waiting import waiting
 from lit_gnn.reports.attribution import Attribution
 from lit_gnn.reports.explanation import Explanation
-from lit_gnn.waiting import waiting
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 

@@ -11,16 +11,16 @@ from jsonargparse import Namespace
 from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.profilers import PassThroughProfiler
 
-from lit_gnn import signals
 from lit_gnn.callbacks.checkpoint import early_stop
-from lit_gnn.checkpoints import save_tensors
 from lit_gnn.data.keys import mix, order_of
 from lit_gnn.data.loading.batches import Batches
 from lit_gnn.errors import UserError
-from lit_gnn.files import atomic, write_json
+from lit_gnn.process import signals
+from lit_gnn.process.startup import peak_mb
+from lit_gnn.process.waiting import waiting
 from lit_gnn.reports import terminal
-from lit_gnn.startup import peak_mb
-from lit_gnn.waiting import waiting
+from lit_gnn.saving.checkpoints import save_tensors
+from lit_gnn.saving.files import atomic, write_json
 from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeued_into, job_mark
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run

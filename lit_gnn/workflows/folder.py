@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from lit_gnn import slurm
 from lit_gnn.errors import UserError
-from lit_gnn.files import remove_scratch, write_text
+from lit_gnn.process import slurm
+from lit_gnn.saving.files import remove_scratch, write_text
 
 RUN_FILES = (
     "config.yaml",

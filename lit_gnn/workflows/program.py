@@ -18,11 +18,12 @@ from jsonargparse._deprecated import JsonargparseDeprecationWarning
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from torch.optim import lr_scheduler
 
-from lit_gnn import nn, trust
-from lit_gnn.checkpoints import checkpoint_file, read_checkpoint
+from lit_gnn import nn
 from lit_gnn.commands import COMMANDS, shipped_configs
 from lit_gnn.data import BaseData
 from lit_gnn.errors import UserError, suggest
+from lit_gnn.saving import trust
+from lit_gnn.saving.checkpoints import checkpoint_file, read_checkpoint
 from lit_gnn.tasks import Task
 from lit_gnn.workflows.isolation import LOG_LEVELS
 

@@ -87,7 +87,7 @@ def _other_tasks(size: int) -> dict[str, str]:
 
 def _time_task(flags: str) -> dict[str, float | None]:
     """Seconds for each step; None for one that this task refuses."""
-    from lit_gnn.startup import tune_process
+    from lit_gnn.process.startup import tune_process
 
     tune_process("lit_gnn.workflows.fit")
     import pandas as pd

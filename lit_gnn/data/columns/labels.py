@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from lit_gnn.data.columns.inference import infer_type
+from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.columns.tokens import Tokens, any_separator, tally
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import (

@@ -10,8 +10,8 @@ from lit_gnn.block import Block
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Sampler
-from lit_gnn.data.past.graph import Past, Seen, TimedFeatures
 from lit_gnn.data.past.timeline import ranges
+from lit_gnn.data.past.ways import Past, Seen, TimedFeatures
 from lit_gnn.schema import Inputs
 from lit_gnn.sparse import Features, Pattern, Sparse, join, offsets
 

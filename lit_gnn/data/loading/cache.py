@@ -11,8 +11,8 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from lit_gnn.checkpoints import load_tensors, save_tensors
 from lit_gnn.errors import DiskFull
+from lit_gnn.saving.checkpoints import load_tensors, save_tensors
 
 LARGE_BYTES = 64 * 2**20
 ENTRIES_KEPT = 4

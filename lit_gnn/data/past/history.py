@@ -13,10 +13,10 @@ from torch import Tensor
 from lit_gnn.data.columns.date import PERIODS
 from lit_gnn.data.past.amounts import DATE_MARK
 from lit_gnn.data.past.clock import counts_seconds
-from lit_gnn.data.past.graph import Past, Way
-from lit_gnn.data.past.labels import KnownLabels, item_of_node
+from lit_gnn.data.past.known_labels import KnownLabels, item_of_node
 from lit_gnn.data.past.streams import Feature, Stream, Values, as_age, windows_for
 from lit_gnn.data.past.timeline import Timeline
+from lit_gnn.data.past.ways import Past, Way
 
 LEARNT_FROM = 20_000  # training items that set the features' scales
 FEWEST_MOMENTS = 20
@@ -33,7 +33,7 @@ class Anchor:
     type: int
 
 
-class History:
+class HistoryFeatures:
     """`plan` is what `fit` learnt, as plain data."""
 
     def __init__(self, past: Past, labels: KnownLabels | None, plan: dict[str, Any]) -> None:
@@ -47,7 +47,7 @@ class History:
         until = float(data.time[rows].max())
         plan: dict[str, Any] = {"single": [_is_single(way, until) for way in past.ways]}
         plan["sizes"] = [int((way.line.times() <= until).sum()) for way in past.ways]
-        history = History(past, labels, plan)
+        history = HistoryFeatures(past, labels, plan)
         streams = [stream for anchor in history.anchors for stream in history.streams[anchor.type]]
         gaps = {stream.key: None if stream.single else stream.usual_gap(until) for stream in dict.fromkeys(streams)}
         in_seconds = counts_seconds(data.layout)

@@ -9,11 +9,11 @@ from torch import Tensor
 from lit_gnn.data.columns.number import LIMIT
 from lit_gnn.data.graph import TRAIN, VAL
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.past.graph import Past
-from lit_gnn.data.past.history import History
-from lit_gnn.data.past.labels import EdgeLabels, KnownLabels, NodeLabels
-from lit_gnn.data.past.parts import last_moment
+from lit_gnn.data.past.history import HistoryFeatures
+from lit_gnn.data.past.known_labels import EdgeLabels, KnownLabels, NodeLabels
+from lit_gnn.data.past.ways import Past
 from lit_gnn.data.prepared import Prepared
+from lit_gnn.data.problems.splitting.in_time import last_moment
 
 
 class TimedInputs:
@@ -31,7 +31,7 @@ class TimedInputs:
         """Adds its entries to `data.learnt`."""
         data = self.data
         data.learnt["part_ends"] = [last_moment(data.parts, code) for code in (TRAIN, VAL)]
-        data.learnt["history"] = History.fit(self.past, self._labels_of_history, data.parts.items("train"))
+        data.learnt["history"] = HistoryFeatures.fit(self.past, self._labels_of_history, data.parts.items("train"))
 
     @cached_property
     def labels(self) -> KnownLabels:
@@ -56,9 +56,9 @@ class TimedInputs:
         )
 
     @cached_property
-    def _history(self) -> History | None:
+    def _history(self) -> HistoryFeatures | None:
         plan: dict[str, Any] | None = self.data.learnt["history"]
-        return None if plan is None else History(self.past, self._labels_of_history, plan)
+        return None if plan is None else HistoryFeatures(self.past, self._labels_of_history, plan)
 
     @cached_property
     def _history_of_items(self) -> Tensor:

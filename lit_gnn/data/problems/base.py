@@ -22,16 +22,18 @@ from lit_gnn.data.loading import cache
 from lit_gnn.data.loading.as_of import AsOf, usual_as_of_fanout
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
-from lit_gnn.data.past import parts as past_parts
 from lit_gnn.data.past.clock import read_span
 from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
-from lit_gnn.data.problems import given, preparing, record, renaming, splits, state, targets, views
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts, Split
-from lit_gnn.data.problems.transforms import Transform, Transformer
-from lit_gnn.data.problems.views import Masks, Named, WholeGraph
+from lit_gnn.data.problems.inputs import views
+from lit_gnn.data.problems.inputs.transforms import Transform, Transformer
+from lit_gnn.data.problems.inputs.views import Masks, Named, WholeGraph
+from lit_gnn.data.problems.labels import targets
+from lit_gnn.data.problems.preparing import renaming, state, steps
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import given, in_time, record, splits
+from lit_gnn.data.problems.splitting.splits import Parts, Split
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Request, Sizes, Target, TreeRows
 from lit_gnn.sparse import Features, join
@@ -118,7 +120,7 @@ class Problem(ABC):
         if split_kind == "time":
             assert subject.time is not None
             delay = self.delay(layout) or 0.0
-            part = past_parts.by_time(self.split, self.usual_shares, subject.time, subject.labelled, delay, layout)
+            part = in_time.by_time(self.split, self.usual_shares, subject.time, subject.labelled, delay, layout)
             return Parts(split_kind, part, subject.labelled)
         strata = targets.strata(subject.y) if self.has_labels else None
         arguments = subject.keys, subject.labelled, strata, subject.given, subject.time, self.split_seed
@@ -193,13 +195,13 @@ class Problem(ABC):
         if restored is not None:
             # The very files and settings that the checkpoint was trained on give the very same result.
             cached = cache.load(name, STORED_CLASSES) if name and name == restored["cache_key"] else None
-            data = cached or preparing.restore(self, restored)
+            data = cached or steps.restore(self, restored)
         elif name is not None:
-            data = cache.fetch(name, partial(preparing.fit, self), STORED_CLASSES)
+            data = cache.fetch(name, partial(steps.fit, self), STORED_CLASSES)
             if self._timed is not None:
                 self._timed.read_from(data)
         else:
-            data = preparing.fit(self)
+            data = steps.fit(self)
         self.forget_source()
         return data
 
@@ -464,9 +466,7 @@ class Problem(ABC):
     def message_counts(self) -> dict[str, int]:
         data = self.prepared
         if data.time is not None and (times := data.layout.edges.time) is not None:  # those of its last item
-            return {
-                stage: int((times < past_parts.last_moment(data.parts, code)).sum()) for stage, code in STAGES.items()
-            }
+            return {stage: int((times < in_time.last_moment(data.parts, code)).sum()) for stage, code in STAGES.items()}
         masks = {stage: self.edges_seen(data.layout, data.query, data.parts, stage) for stage in STAGES}
         return {stage: data.layout.num_edges if mask is None else int(mask.sum()) for stage, mask in masks.items()}
 

@@ -17,13 +17,14 @@ from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.past.amounts import amounts_of
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import given, splits, targets
 from lit_gnn.data.problems.base import Job
-from lit_gnn.data.problems.biases import fit_biases, summing_by
+from lit_gnn.data.problems.inputs.biases import fit_biases, summing_by
+from lit_gnn.data.problems.inputs.views import Masks, Named
+from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.pairs import PairProblem
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts
-from lit_gnn.data.problems.views import Masks, Named
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import given, splits
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.sparse import Features, first_columns
 
 AS_SOURCE, AS_TARGET = "labels of its edges as a source", "labels of its edges as a target"

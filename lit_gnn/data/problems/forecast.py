@@ -13,11 +13,12 @@ from lit_gnn.data.graph import Column, Graph, Items
 from lit_gnn.data.keys import Texts, mix, node_keys
 from lit_gnn.data.past.clock import read_span
 from lit_gnn.data.prepared import Layout, Parts, Prepared
-from lit_gnn.data.problems import record, targets, timed_labels
-from lit_gnn.data.problems.later_columns import leave_out_late_dates, undated_children
+from lit_gnn.data.problems.labels import targets, timed_labels
+from lit_gnn.data.problems.labels.timed_labels import TimedLabels
 from lit_gnn.data.problems.node import NodeProblem
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.timed_labels import TimedLabels
+from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates, undated_children
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import record
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.windows import WindowQuery
 from lit_gnn.data.tables.cells import as_text, reject

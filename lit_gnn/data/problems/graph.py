@@ -14,11 +14,12 @@ from lit_gnn.data.keys import text_keys
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import record, splits, targets
 from lit_gnn.data.problems.base import Job, Problem
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts
-from lit_gnn.data.problems.views import Masks
+from lit_gnn.data.problems.inputs.views import Masks
+from lit_gnn.data.problems.labels import targets
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Sizes, TreeRows
 from lit_gnn.sparse import Features, Pattern, offsets

@@ -19,13 +19,14 @@ from lit_gnn.data.keys import find, mix, order_of
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import given, paths, record, splits
+from lit_gnn.data.problems import paths
 from lit_gnn.data.problems.base import Job
-from lit_gnn.data.problems.device_negatives import DeviceNegatives
-from lit_gnn.data.problems.negatives import NegativeSampler
+from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
+from lit_gnn.data.problems.labels.negatives import NegativeSampler
 from lit_gnn.data.problems.pairs import PairProblem
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import given, record, splits
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Search, Target, derive_seed
 from lit_gnn.sparse import Sparse

@@ -13,16 +13,17 @@ from lit_gnn import gpu
 from lit_gnn.data.graph import STAGES, Graph
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
-from lit_gnn.data.past.parts import last_moment
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import record, splits, targets
 from lit_gnn.data.problems.base import Problem
-from lit_gnn.data.problems.later_columns import leave_out_late_dates
-from lit_gnn.data.problems.path_means import PathMeans, plan_paths
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts
-from lit_gnn.data.problems.statistics import STATISTICS
-from lit_gnn.data.problems.views import Named
+from lit_gnn.data.problems.inputs.path_means import PathMeans, plan_paths
+from lit_gnn.data.problems.inputs.views import Named
+from lit_gnn.data.problems.labels import targets
+from lit_gnn.data.problems.labels.statistics import STATISTICS
+from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting.in_time import last_moment
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.stacking import stack, stack_split
 from lit_gnn.data.tables.table import find_column

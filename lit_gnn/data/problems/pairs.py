@@ -12,15 +12,15 @@ from torch import Tensor
 
 from lit_gnn.data.edges import is_mirrored
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Column, Graph
+from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.keys import mix, pair_keys
 from lit_gnn.data.loading.neighbours import View
-from lit_gnn.data.lookup import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.problems import record, splits
 from lit_gnn.data.problems.base import Problem
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts
-from lit_gnn.data.problems.views import Masks
+from lit_gnn.data.problems.inputs.views import Masks
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
 

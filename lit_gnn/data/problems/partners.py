@@ -13,11 +13,11 @@ from lit_gnn.data.edges import every_row
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, VAL, Column, Graph, Items, NodeType
 from lit_gnn.data.past.clock import read_moment, read_span, with_times
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems.later_columns import leave_out_late_dates
-from lit_gnn.data.problems.preparing import Subject
+from lit_gnn.data.problems.labels.timed_labels import take_ids
+from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
+from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.recommend import RecommendProblem
-from lit_gnn.data.problems.splits import Parts
-from lit_gnn.data.problems.timed_labels import take_ids
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.contents import Contents
 from lit_gnn.data.sources.database.linked import LinkedTable

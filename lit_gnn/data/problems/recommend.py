@@ -19,10 +19,10 @@ from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
 from lit_gnn.data.problems.affinity import Affinity, Side
+from lit_gnn.data.problems.inputs.views import Masks, WholeGraph
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.matrices import leading_axes, ones_at, values_at
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.views import Masks, WholeGraph
+from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.schema import Slates, Target
 from lit_gnn.sparse import Features, Joined, Sparse, as_matrix, places_in_runs
 

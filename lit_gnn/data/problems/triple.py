@@ -12,10 +12,10 @@ from lit_gnn.data.graph import TEST, TRAIN, Graph
 from lit_gnn.data.keys import mix, order_of, pair_keys, text_keys
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import splits
 from lit_gnn.data.problems.pairs import PairProblem
-from lit_gnn.data.problems.preparing import Subject
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.problems.splitting import splits
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Pattern, spans

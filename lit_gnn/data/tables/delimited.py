@@ -14,15 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_gnn.data.tables.cells import blanked, composed, flags, trimmed
-from lit_gnn.data.tables.files import File
+from lit_gnn.data.tables.dialect import COLONS, COMMENT, SPACES, Dialect, find_dialect
+from lit_gnn.data.tables.formats import File
 from lit_gnn.data.tables.formulas import unguard
 from lit_gnn.data.tables.header import Hints, has_header
-from lit_gnn.data.tables.layout import COLONS, COMMENT, SPACES, Layout, find_layout
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
 
 _HEAD_LINES = 200
-_HEAD_CHARACTERS = 2**17  # wide rows tell their layout in fewer lines
+_HEAD_CHARACTERS = 2**17  # wide rows tell their dialect in fewer lines
 _WHOLE_LINES = "\x1f"  # a delimiter that text does not hold
 
 
@@ -40,30 +40,30 @@ def read_delimited(file: File, hints: Hints, delimiter: str | None = None) -> Ta
     limit = csv.field_size_limit(2**31 - 1)
     try:
         head = _head(file)
-        layout = find_layout(head, hints.names, 2 if hints.pairs else 1, delimiter)
-        if layout is None:
+        dialect = find_dialect(head, hints.names, 2 if hints.pairs else 1, delimiter)
+        if dialect is None:
             raise UserError(f"{file.name} is empty. Export the table again.")
         try:
-            columns, numbers = _parse(file, layout, hints.missing)
+            columns, numbers = _parse(file, dialect, hints.missing)
         except _Ragged as error:
-            plain_cells = not any(" " in cell or not cell for row in layout.rows for cell in row)
-            if not (layout.delimiter == "\t" and plain_cells and len(error.text.split()) == len(layout.rows[0])):
+            plain_cells = not any(" " in cell or not cell for row in dialect.rows for cell in row)
+            if not (dialect.delimiter == "\t" and plain_cells and len(error.text.split()) == len(dialect.rows[0])):
                 raise
             # Far down the file, someone typed a space for a tab.
-            columns, numbers = _parse(file, replace(layout, delimiter=SPACES), hints.missing)
+            columns, numbers = _parse(file, replace(dialect, delimiter=SPACES), hints.missing)
     except UnicodeError as error:
         raise _encoding_error(file) from error
     finally:
         csv.field_size_limit(limit)
-    if layout.counts and not {len(numbers), len(numbers) - 1, len(numbers) / 2} & set(layout.counts):
+    if dialect.counts and not {len(numbers), len(numbers) - 1, len(numbers) / 2} & set(dialect.counts):
         raise UserError(
-            f"{file.name}: the opening line '{layout.title}' is no row of the table, and does not count its "
+            f"{file.name}: the opening line '{dialect.title}' is no row of the table, and does not count its "
             f"{len(numbers):,} rows. Check that the file is whole, or remove the line."
         )
-    table = _with_titles(file, layout, columns, numbers, hints)
-    table.delimiter, table.comments = layout.delimiter, "".join(head[: layout.skip])
-    if layout.title:
-        table.notes.append(f"{file.name}: skipped the lines above the table, from '{layout.title[:40]}'.")
+    table = _with_titles(file, dialect, columns, numbers, hints)
+    table.delimiter, table.comments = dialect.delimiter, "".join(head[: dialect.skip])
+    if dialect.title:
+        table.notes.append(f"{file.name}: skipped the lines above the table, from '{dialect.title[:40]}'.")
     if file.encoding == "cp1252" and file.given_encoding is None:
         table.notes.append(f"{file.name} was read as Windows-1252. If it is not, give --data.source.encoding.")
     return table
@@ -80,11 +80,11 @@ def _head(file: File) -> list[str]:
     return lines
 
 
-def _with_titles(file: File, layout: Layout, columns: list[pa.ChunkedArray], numbers: Any, hints: Hints) -> Table:
-    titled = has_header(layout.rows, columns, hints)
+def _with_titles(file: File, dialect: Dialect, columns: list[pa.ChunkedArray], numbers: Any, hints: Hints) -> Table:
+    titled = has_header(dialect.rows, columns, hints)
     if titled is None:
         raise UserError(
-            f"{file.name}, row {numbers[0]}: cannot tell whether '{', '.join(layout.rows[0][:4])}' is a header "
+            f"{file.name}, row {numbers[0]}: cannot tell whether '{', '.join(dialect.rows[0][:4])}' is a header "
             "or an edge. Add --data.source.header true or false, or name the columns source and target."
         )
     if titled:
@@ -125,42 +125,42 @@ def _encoding_error(file: File) -> UserError:
     )
 
 
-def _parse(file: File, layout: Layout, missing: list[str]) -> tuple[list[pa.ChunkedArray], Any]:
+def _parse(file: File, dialect: Dialect, missing: list[str]) -> tuple[list[pa.ChunkedArray], Any]:
     """Clean columns with the header as their first row, and the number in the file of each row."""
-    width, skip = len(layout.rows[0]), layout.skip
-    if layout.loose_quotes:
+    width, skip = len(dialect.rows[0]), dialect.skip
+    if dialect.loose_quotes:
         with file.open_text() as text:
             lines = (line.strip("\ufeff ").rstrip(" \r\n") + "\n" for line in islice(text, skip, None))
             tidy = io.StringIO("\n" * skip)
             tidy.seek(skip)
-            csv.writer(tidy).writerows(csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True))
+            csv.writer(tidy).writerows(csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True))
         tidied = File(file.name, pa.py_buffer(tidy.getvalue().encode()))
-        columns, dropped = _cells(tidied, ",", layout, width, missing)
-    elif layout.delimiter in (SPACES, COLONS):
-        columns, dropped = _cells(file, _WHOLE_LINES, layout, 1, missing)
+        columns, dropped = _cells(tidied, ",", dialect, width, missing)
+    elif dialect.delimiter in (SPACES, COLONS):
+        columns, dropped = _cells(file, _WHOLE_LINES, dialect, 1, missing)
     else:
-        columns, dropped = _cells(file, layout.delimiter, layout, width, missing)
+        columns, dropped = _cells(file, dialect.delimiter, dialect, width, missing)
 
     numbers: Any = range(skip + 1, skip + 1 + len(columns[0]) + len(dropped))
     if dropped:
         numbers = np.delete(np.arange(numbers.start, numbers.stop), np.array(dropped) - numbers.start)
     untidy = [place for place, values in enumerate(columns) if not _is_plain(values)]
     if any(_has_line_break(columns[place]) for place in untidy):
-        _check_quotes(file, layout)
+        _check_quotes(file, dialect)
     for place in untidy:
         columns[place] = unguard(trimmed(columns[place]))
 
     keep = np.ones(len(numbers), bool)
     if all(values.null_count for values in columns):
         keep = np.logical_or.reduce([flags(values.is_valid()) for values in columns])
-    if layout.delimiter == SPACES or layout.commented:  # elsewhere a full row that starts with "# " is data
+    if dialect.delimiter == SPACES or dialect.commented:  # elsewhere a full row that starts with "# " is data
         marked = np.flatnonzero(flags(pc.less(columns[0], "&")) | flags(pc.starts_with(columns[0], "`")))
         marked = marked[marked > 0]
         keep[marked] &= ~flags(pc.match_substring_regex(columns[0].take(marked), "^" + COMMENT))
     if not keep.all():
         columns, numbers = [values.filter(keep) for values in columns], np.asarray(numbers)[keep]
-    if layout.delimiter in (SPACES, COLONS) and not layout.loose_quotes:
-        spaced = layout.delimiter == SPACES
+    if dialect.delimiter in (SPACES, COLONS) and not dialect.loose_quotes:
+        spaced = dialect.delimiter == SPACES
         words = pc.ascii_split_whitespace(columns[0]) if spaced else pc.split_pattern(columns[0], COLONS)
         widths = pc.list_value_length(words).to_numpy()
         if (widths != width).any():
@@ -171,13 +171,13 @@ def _parse(file: File, layout: Layout, missing: list[str]) -> tuple[list[pa.Chun
 
 
 def _cells(
-    file: File, delimiter: str, layout: Layout, width: int, missing: list[str]
+    file: File, delimiter: str, dialect: Dialect, width: int, missing: list[str]
 ) -> tuple[list[pa.ChunkedArray], list[int]]:
     """The raw columns, and the numbers of the rows left out as comments or white space."""
     import pyarrow.csv
 
-    dropped, ragged, skip = [], [], layout.skip
-    comment = f"#|{COMMENT}" if layout.commented else COMMENT
+    dropped, ragged, skip = [], [], dialect.skip
+    comment = f"#|{COMMENT}" if dialect.commented else COMMENT
 
     def misfit(row: Any) -> str:
         if row.text.strip(" \t,;\0\x1a") and not re.match(comment, row.text):
@@ -226,14 +226,14 @@ def _has_line_break(values: pa.ChunkedArray) -> bool:
     return any((raw == ord("\n")).any() or (raw == ord("\r")).any() for raw in _bytes(values))
 
 
-def _check_quotes(file: File, layout: Layout) -> None:
+def _check_quotes(file: File, dialect: Dialect) -> None:
     """Arrow lets a stray quote swallow the rows below it, where the standard library's parser objects."""
-    last: deque[tuple[int, list[str]]] = deque([(layout.skip, [])], maxlen=1)
+    last: deque[tuple[int, list[str]]] = deque([(dialect.skip, [])], maxlen=1)
     with file.open_text() as text:
-        lines = (line.lstrip("\ufeff") for line in islice(text, layout.skip, None))
-        rows = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+        lines = (line.lstrip("\ufeff") for line in islice(text, dialect.skip, None))
+        rows = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
         try:
-            last.extend(enumerate(rows, layout.skip + 1))
+            last.extend(enumerate(rows, dialect.skip + 1))
         except csv.Error as error:
             raise UserError(
                 f'{file.name}, row {last[0][0] + 1}: a quote (") opens here and does not close at the end of its '

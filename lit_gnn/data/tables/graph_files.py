@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from lit_gnn.data.tables.files import File
+from lit_gnn.data.tables.formats import File
 from lit_gnn.data.tables.table import Table
 from lit_gnn.data.tables.typed import read_records, typed_table
 from lit_gnn.errors import UserError

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_gnn.data.tables.cells import name_words
-from lit_gnn.data.tables.layout import heads_numbers, is_number, names_a_column
+from lit_gnn.data.tables.dialect import heads_numbers, is_number, names_a_column
 
 _END_WORDS = (
     "source|target|src|dst|dest|destination|origin|from|to|id|node|vertex|user|item|name|head|tail|start|end|"

@@ -17,11 +17,11 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from lit_gnn.data.graph import Column
-from lit_gnn.data.tables import graph_files, parts, typed
-from lit_gnn.data.tables.conventions import obey_conventions, with_marked_id
+from lit_gnn.data.tables import archives, graph_files, typed
 from lit_gnn.data.tables.delimited import read_delimited
+from lit_gnn.data.tables.edge_conventions import obey_conventions, with_marked_id
 from lit_gnn.data.tables.ends import named_ends
-from lit_gnn.data.tables.files import File
+from lit_gnn.data.tables.formats import File
 from lit_gnn.data.tables.header import Hints
 from lit_gnn.data.tables.ids import find_ids, id_text
 from lit_gnn.data.tables.table import Table
@@ -86,7 +86,7 @@ def read_table(
     path, inside = _find(table)
     try:
         if path.is_dir():
-            return _read_parts(str(path), parts.folder_members(path), "", encoding, hints)
+            return _read_parts(str(path), archives.folder_members(path), "", encoding, hints)
         return _read_file(File(str(path), str(path), encoding), inside, hints)
     except (*_DAMAGE, *_ARCHIVE_DAMAGE) as error:
         cause = str(error).rstrip(".")
@@ -99,7 +99,7 @@ def files_of(table: TableLike | None) -> list[Path]:
         return []
     path = Path(table).expanduser()
     if path.is_dir():
-        return [path / name for name in parts.folder_members(path)]
+        return [path / name for name in archives.folder_members(path)]
     return [next(filter(Path.is_file, path.parents), path)]
 
 
@@ -116,7 +116,7 @@ def _find(table: str | os.PathLike) -> tuple[Path, str]:
 
 def _read_file(file: File, inside: str, hints: Hints) -> Table:
     file = file.unpacked()
-    members = parts.archive_members(file) if file.format in ("zip", "tar") else None
+    members = archives.archive_members(file) if file.format in ("zip", "tar") else None
     if file.format == "Excel" or members and members.keys() & {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}:
         table = _read_sheet(file, inside, hints)
     elif members is not None:
@@ -140,7 +140,7 @@ def _read_sheet(file: File, sheet: str, hints: Hints) -> Table:
         raise UserError(f"{file.name} is empty. Export the table again.")
     if sheet and sheet not in sheets:
         raise UserError(f"{file.name} has no sheet '{sheet}'. {suggest(sheet, sheets)}")
-    chosen = [sheet] if sheet else parts.named_for(hints.role, list(sheets))
+    chosen = [sheet] if sheet else archives.named_for(hints.role, list(sheets))
     chosen = [name for name in chosen if sheets[name] > 1] or chosen  # one column is likelier to be notes
     if len(chosen) > 1:
         raise UserError(f"{file.name} has the sheets {', '.join(chosen)}. Name one, as in '{file.name}/{chosen[0]}'.")
@@ -148,15 +148,15 @@ def _read_sheet(file: File, sheet: str, hints: Hints) -> Table:
     return read_delimited(File(name, typed.sheet_as_text(file, chosen[0])), hints, delimiter=",")
 
 
-def _read_parts(place: str, members: parts.Members, inside: str, encoding: str | None, hints: Hints) -> Table:
-    chosen, left_out = parts.choose_parts(place, list(members), inside, hints.role)
+def _read_parts(place: str, members: archives.Members, inside: str, encoding: str | None, hints: Hints) -> Table:
+    chosen, left_out = archives.choose_parts(place, list(members), inside, hints.role)
     tables: list[Table] = []
     for name, stage in chosen.items():
         table = _read_file(File(f"{place}/{name}", members[name](), encoding), "", hints)
         if not tables:  # a short part may not show by itself whether it has a header
             hints = replace(hints, first_part=table.titles if table.titled else [])
-        tables.append(parts.with_path_columns(table, name, stage))
-    whole = parts.join_parts(place, tables)
+        tables.append(archives.with_path_columns(table, name, stage))
+    whole = archives.join_parts(place, tables)
     if left_out:
         whole.notes.append(f"{place}: left out {', '.join(left_out[:5])}, going by the files' names.")
     return whole

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from lit_gnn.data.tables.cells import is_numeric
-from lit_gnn.data.tables.files import File
+from lit_gnn.data.tables.formats import File
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-Named = list[tuple[str, pa.ChunkedArray]]
+NamedColumns = list[tuple[str, pa.ChunkedArray]]
 
 
 def read_parquet(file: File) -> Table:
@@ -128,12 +128,12 @@ def _from_pandas(series: "Series") -> pa.ChunkedArray:
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
 
-def from_arrow(name: str, columns: Named) -> Table:
+def from_arrow(name: str, columns: NamedColumns) -> Table:
     plain = [part for title, values in columns for part in _plain(title, values)]
     return Table.build(name, [title for title, _ in plain], [values for _, values in plain], lambda item: item + 1)
 
 
-def _plain(name: str, values: pa.ChunkedArray) -> Named:
+def _plain(name: str, values: pa.ChunkedArray) -> NamedColumns:
     """Reduces Arrow's many types to a few. Each field of a nested record becomes a column."""
     kind = values.type
     if pa.types.is_dictionary(kind):

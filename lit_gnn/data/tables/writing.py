@@ -11,7 +11,7 @@ import pyarrow.csv as csv
 from lit_gnn.data.tables.cells import is_text
 from lit_gnn.data.tables.formulas import guard
 from lit_gnn.errors import UserError
-from lit_gnn.files import atomic
+from lit_gnn.saving.files import atomic
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".parquet": None}
 

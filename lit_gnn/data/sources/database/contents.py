@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lit_gnn.data.sources.database import hindsight
-from lit_gnn.data.sources.database.keys import infer_keys_and_links
+from lit_gnn.data.sources.database.key_finding import infer_keys_and_links
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children, link_tables
 from lit_gnn.data.sources.database.matching import DANGLING, is_unique, joined
 from lit_gnn.data.sources.database.mixed import declare_mixed_columns

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lit_gnn.data.columns.inference import infer_type
+from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children
 from lit_gnn.data.sources.database.times import holds_moments

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.matching import find_rows, joined
-from lit_gnn.data.sources.database.schema import Link, TableSchema
+from lit_gnn.data.sources.database.schema import ForeignKey, TableSchema
 from lit_gnn.data.tables.ids import check_distinct, id_keys
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
@@ -19,7 +19,7 @@ class LinkedTable:
     name: str
     table: Table  # every column, as it was read
     schema: TableSchema
-    parent_rows: dict[Link, np.ndarray] = field(default_factory=dict)  # as `find_rows` gives them
+    parent_rows: dict[ForeignKey, np.ndarray] = field(default_factory=dict)  # as `find_rows` gives them
     time: np.ndarray | None = None  # float64; -inf for a row that always existed, inf for one that is never seen
     written_later: dict[str, str] = field(default_factory=dict)  # column: how it tells the future
 

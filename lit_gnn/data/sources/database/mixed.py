@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from lit_gnn.data.columns.inference import infer_type
+from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable
 from lit_gnn.data.tables.cells import is_text, matches, probe

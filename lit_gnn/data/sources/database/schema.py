@@ -19,7 +19,7 @@ PlainSchema = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Link:
+class ForeignKey:
     """A foreign key. The table that holds it is the child, and the table that it names is the parent."""
 
     columns: tuple[str, ...]
@@ -39,7 +39,7 @@ class Link:
 class TableSchema:
     key: tuple[str, ...] = ()
     time: str | None = None
-    links: list[Link] = field(default_factory=list)
+    links: list[ForeignKey] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
     types: dict[str, str] = field(default_factory=dict)
@@ -116,7 +116,7 @@ def amend(schema: TableSchema, fields: dict[str, Any], table: Table, tables: dic
         schema.time = _column(fields["time"], table, where) if fields["time"] else None
     if "links" in fields:
         schema.links = [
-            Link(_columns(columns, table, where), *_destination(destination, tables, where))
+            ForeignKey(_columns(columns, table, where), *_destination(destination, tables, where))
             for columns, destination in (fields["links"] or {}).items()
         ]
     schema.ignore += _columns(fields.get("ignore"), table, where)

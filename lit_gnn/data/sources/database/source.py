@@ -8,7 +8,7 @@ from lit_gnn.data.graph import Source
 from lit_gnn.data.sources.database.building import DatabaseGraph, build_graph
 from lit_gnn.data.sources.database.contents import Contents, recall, understand
 from lit_gnn.data.sources.database.schema import PlainSchema, find_table, is_whole, load_schema
-from lit_gnn.data.sources.database.storage import Stored, Wanted, database_files, read_database, tidy
+from lit_gnn.data.sources.database.storage import NameFilter, Stored, database_files, read_database, tidy
 from lit_gnn.data.tables.reading import TableLike, read_table
 from lit_gnn.errors import UserError, suggest
 
@@ -69,7 +69,7 @@ class Database(Source):
             raise UserError("A database is a folder, an SQLite or DuckDB file, or a dict of DataFrames by name.")
         return self._from_frames(self.path, is_wanted)
 
-    def _from_frames(self, frames: Mapping[str, TableLike], is_wanted: Wanted) -> Stored:
+    def _from_frames(self, frames: Mapping[str, TableLike], is_wanted: NameFilter) -> Stored:
         stored = Stored(sorted(frames))  # in a folder's order, so that either gives the same model
         for name in filter(is_wanted, stored.names):
             table = read_table(frames[name], self.encoding, header=True, title=f"the {name} DataFrame")

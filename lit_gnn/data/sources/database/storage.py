@@ -25,7 +25,7 @@ _COMPRESSION_SUFFIXES = {".gz", ".bz2", ".zst", ".xz", ".zip"}
 _UNREAD_SUFFIXES = {".xls", ".ods", ".json", ".txt"}  # as often a note or some settings as a table
 _SQLITE_BATCH = 50_000
 
-Wanted = Callable[[str], bool]
+NameFilter = Callable[[str], bool]
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Stored:
     notes: list[str] = field(default_factory=list)
 
 
-def read_database(path: Path, wanted: Wanted, encoding: str | None, skipped: Collection[Path]) -> Stored:
+def read_database(path: Path, wanted: NameFilter, encoding: str | None, skipped: Collection[Path]) -> Stored:
     """The tables whose names are wanted. Files in `skipped` are not tables, though they lie in the folder."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Name a folder of tables, or an SQLite or DuckDB file.")
@@ -88,7 +88,7 @@ def _table_files(folder: Path) -> list[tuple[str, Path]]:
     return _table_files(folder / "tables") if not found and (folder / "tables").is_dir() else found
 
 
-def _read_folder(folder: Path, wanted: Wanted, encoding: str | None, skipped: Collection[Path]) -> Stored:
+def _read_folder(folder: Path, wanted: NameFilter, encoding: str | None, skipped: Collection[Path]) -> Stored:
     files: dict[str, Path] = {}
     for name, file in _table_files(folder):
         if file.resolve() not in skipped and files.setdefault(name, file) != file:
@@ -100,7 +100,7 @@ def _read_folder(folder: Path, wanted: Wanted, encoding: str | None, skipped: Co
     return stored
 
 
-def _read_sqlite(path: Path, wanted: Wanted) -> Stored:
+def _read_sqlite(path: Path, wanted: NameFilter) -> Stored:
     listing = """select name from sqlite_master where type = 'table'
                  and name not glob 'sqlite_*' and sql not like 'create virtual%' order by name"""
     try:
@@ -148,7 +148,7 @@ def _sqlite_constraints(connection: sqlite3.Connection, table: str) -> dict[str,
     return _constraints(key, links)
 
 
-def _read_duckdb(path: Path, wanted: Wanted) -> Stored:
+def _read_duckdb(path: Path, wanted: NameFilter) -> Stored:
     import duckdb
 
     listing = "select table_name, schema_name from duckdb_tables() order by schema_name = 'main', table_name"

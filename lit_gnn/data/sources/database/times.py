@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lit_gnn.data.columns.inference import infer_type
+from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database import names
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children

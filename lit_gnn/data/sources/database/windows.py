@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from lit_gnn.data.columns.inference import infer_type
+from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database.linked import LinkedTable, Tables
 from lit_gnn.data.sources.database.sql import connect, quoted, select

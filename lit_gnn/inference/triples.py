@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from lit_gnn.data.graph import Column
+from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.facts import asking
-from lit_gnn.data.lookup import UNKNOWN_ID, IdIndex
 from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.data.tables.reading import read_table

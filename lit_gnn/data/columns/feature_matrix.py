@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from lit_gnn.data.columns.base import ColumnEncoder, Matrix, State, Useless
 from lit_gnn.data.columns.boolean import Boolean
 from lit_gnn.data.columns.category import Category
+from lit_gnn.data.columns.column_types import feature_type
 from lit_gnn.data.columns.date import Date
-from lit_gnn.data.columns.inference import feature_type
 from lit_gnn.data.columns.number import Number, hold
 from lit_gnn.data.columns.sentences import Sentences
 from lit_gnn.data.columns.text import Text

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lit_gnn import gpu
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.problems.negatives import NegativeSampler
+from lit_gnn.data.problems.labels.negatives import NegativeSampler
 
 TRIES = 4
 MAX_EDGE_SHARE = 0.1  # of all pairs. On a denser graph too many tries would fail, and the host draws.

@@ -11,8 +11,8 @@ from lit_gnn.data.edges import edge_codes
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, UNUSED, VAL, Column, Graph, Items, Pairs
 from lit_gnn.data.keys import pair_keys
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.problems import splits
-from lit_gnn.data.problems.splits import Parts, Split
+from lit_gnn.data.problems.splitting import splits
+from lit_gnn.data.problems.splitting.splits import Parts, Split
 from lit_gnn.data.tables.cells import subset
 from lit_gnn.data.tables.numbers import read_booleans, read_numbers
 from lit_gnn.data.tables.table import find_column

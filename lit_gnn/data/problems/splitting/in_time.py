@@ -8,8 +8,8 @@ from torch import Tensor
 from lit_gnn.data.graph import TEST, TRAIN, VAL
 from lit_gnn.data.past.clock import read_moment
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.problems import splits
-from lit_gnn.data.problems.splits import Parts, Split
+from lit_gnn.data.problems.splitting import splits
+from lit_gnn.data.problems.splitting.splits import Parts, Split
 from lit_gnn.errors import UserError
 
 

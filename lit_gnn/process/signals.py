@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from lit_gnn import slurm
 from lit_gnn.errors import Stopped
+from lit_gnn.process import slurm
 
 
 def stop_now(number: int | None) -> NoReturn:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from lit_gnn.errors import UserError
-from lit_gnn.files import atomic
-from lit_gnn.migration import FORMAT, migrate
+from lit_gnn.saving.files import atomic
+from lit_gnn.saving.migration import FORMAT, migrate
 
 
 def checkpoint_file(path: str | Path, name: str = "best.ckpt") -> str:

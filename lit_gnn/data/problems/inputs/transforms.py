@@ -15,7 +15,7 @@ from torch_geometric.transforms import AddLaplacianEigenvectorPE, BaseTransform
 
 from lit_gnn.attributes import Attributes
 from lit_gnn.block import Block
-from lit_gnn.data.problems.views import Masks, Named
+from lit_gnn.data.problems.inputs.views import Masks, Named
 from lit_gnn.data.sources.pyg import attributes_of, float_rows
 from lit_gnn.errors import UserError
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse, join

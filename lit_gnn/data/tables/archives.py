@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import stacked
-from lit_gnn.data.tables.files import File
+from lit_gnn.data.tables.formats import File
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError, suggest
 

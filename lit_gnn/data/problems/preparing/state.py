@@ -8,12 +8,14 @@ from torch import Tensor
 
 from lit_gnn.data.keys import find, mix, occurrence
 from lit_gnn.data.prepared import Prepared
-from lit_gnn.data.problems import exposure, record, splits, targets
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.labels import targets
+from lit_gnn.data.problems.preparing import exposure
+from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting.splits import Parts
 
 if TYPE_CHECKING:
     from lit_gnn.data.problems.base import Problem
-    from lit_gnn.data.problems.preparing import Subject
+    from lit_gnn.data.problems.preparing.steps import Subject
 
 
 def state_of(problem: "Problem") -> dict[str, Any]:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from lit_gnn.data.graph import UNUSED
 from lit_gnn.data.keys import find
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.schema import Target
 
 if TYPE_CHECKING:
     from lit_gnn.data.problems.base import Problem
-    from lit_gnn.data.problems.preparing import Subject
+    from lit_gnn.data.problems.preparing.steps import Subject
 
 MEANING = ("objective", "name", "classes")  # of a Target; its other fields are statistics
 ONE_CLASS_EACH = ("binary", "multiclass")

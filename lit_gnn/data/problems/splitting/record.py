@@ -8,7 +8,7 @@ from torch import Tensor
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, UNUSED
 from lit_gnn.data.keys import find, node_keys, text_keys
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 
 PART_NAMES = ["unused", *STAGES]  # by code, from UNUSED

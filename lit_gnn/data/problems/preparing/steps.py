@@ -10,13 +10,15 @@ from lit_gnn.data.edges import adjacency, every_row, merge_repeats
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph, Items
 from lit_gnn.data.keys import Texts
-from lit_gnn.data.past import parts as past_parts
 from lit_gnn.data.past.amounts import amounts_of
 from lit_gnn.data.past.clock import with_times
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.preprocessor import Preprocessor, TrainingRows
-from lit_gnn.data.problems import continuing, exposure, record, state, targets, views
-from lit_gnn.data.problems.splits import Parts
+from lit_gnn.data.problems.inputs import views
+from lit_gnn.data.problems.labels import targets
+from lit_gnn.data.problems.preparing import continuing, exposure, state
+from lit_gnn.data.problems.splitting import in_time, record
+from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Target
 
@@ -60,7 +62,7 @@ def fit(problem: "Problem") -> Prepared:
         continuing.take_target(subject, earlier)
         read.graph.notes += continuing.keep_parts(problem, subject, parts, earlier)
     if read.kind == "time":
-        _in_time(problem, read, parts, drawn)
+        _order_parts(problem, read, parts, drawn)
     elif problem.is_timed(problem.graph):
         read.graph.notes.append(f"A {drawn} split of {problem.level} puts their times aside: each may see later ones.")
     problem.finish_labels(subject, read.layout, parts)
@@ -129,11 +131,11 @@ def _read(problem: "Problem", kind: str) -> _Read:
     return _Read(graph, layout, edge_of_row, subject, kind)
 
 
-def _in_time(problem: "Problem", read: _Read, parts: Parts, drawn: str) -> None:
+def _order_parts(problem: "Problem", read: _Read, parts: Parts, drawn: str) -> None:
     """Makes parts that were `drawn` in any way into a time split's."""
     time, notes = read.subject.time, read.graph.notes
     assert time is not None
-    parts.kind, parts.time, ordered = "time", time if problem.has_labels else None, past_parts.in_order(parts, time)
+    parts.kind, parts.time, ordered = "time", time if problem.has_labels else None, in_time.in_order(parts, time)
     if drawn != "time":
         how = "the data's own" if drawn in ("public", "full") else f"drawn as for a {drawn} split"
         notes.append(f"The parts are {how}, and each item sees only its own past.")
@@ -142,7 +144,7 @@ def _in_time(problem: "Problem", read: _Read, parts: Parts, drawn: str) -> None:
             "The split's parts overlap in time, so training would hold links from after held-out ones. Split by time "
             "with --data.split.test 0.1 --data.split.kind time, or put the times aside with --data.split.kind public."
         )
-    late = past_parts.known_too_late(parts, time, problem.delay(read.layout) or 0.0)
+    late = in_time.known_too_late(parts, time, problem.delay(read.layout) or 0.0)
     if ordered and late.any():
         parts.scored = parts.scored & ~late
         notes.append(f"{int(late.sum()):,} labels are known only after the next part begins, and are not scored.")

@@ -8,7 +8,7 @@ import pyarrow as pa
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database import names
 from lit_gnn.data.sources.database.matching import BLANK, find_rows, is_unique, joined
-from lit_gnn.data.sources.database.schema import Link, TableSchema
+from lit_gnn.data.sources.database.schema import ForeignKey, TableSchema
 from lit_gnn.data.tables.cells import as_text, is_list, is_text, matches, probe, subset
 from lit_gnn.data.tables.dates import looks_dated
 from lit_gnn.data.tables.ids import id_keys
@@ -33,7 +33,7 @@ def infer_keys_and_links(tables: dict[str, Table], schemas: dict[str, TableSchem
         taken = {*schema.ignore, *schema.types, schema.time, *(one for link in schema.links for one in link.columns)}
         for column in table.columns.values():
             if column.name not in taken and (parent := _parent(column, name, tables, schemas)):
-                schema.links.append(Link((column.name,), parent))
+                schema.links.append(ForeignKey((column.name,), parent))
     # A key with repeats is an error where a link needs it, and otherwise no key.
     parents = {link.parent for schema in schemas.values() for link in schema.links}
     for name in guessed:
@@ -107,7 +107,7 @@ def _outranks(parent: str, child: str, tables: dict[str, Table]) -> bool:
     return (tables[parent].count, child) > (tables[child].count, parent)
 
 
-def _composite_links(name: str, tables: dict[str, Table], schemas: dict[str, TableSchema]) -> list[Link]:
+def _composite_links(name: str, tables: dict[str, Table], schemas: dict[str, TableSchema]) -> list[ForeignKey]:
     links = []
     for parent, schema in schemas.items():
         columns = tables[name].find_all(schema.key)
@@ -118,7 +118,7 @@ def _composite_links(name: str, tables: dict[str, Table], schemas: dict[str, Tab
             continue
         rows = find_rows(_sample(columns), joined(tables[parent].find_all(schema.key)))
         if _share_found(rows) >= (_FOUND_IF_UNNAMED if _is_join(parent, schemas) else _FOUND_IF_NAMED):
-            links.append(Link(titles, parent))
+            links.append(ForeignKey(titles, parent))
     return list({link.columns: link for link in sorted(links, key=lambda link: tables[link.parent].count)}.values())
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_gnn.data.graph import Relation
 from lit_gnn.data.past.timeline import Timeline, Totals
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems.views import Named, channel_table, describe_degrees, type_features
+from lit_gnn.data.problems.inputs.views import Named, channel_table, describe_degrees, type_features
 from lit_gnn.sparse import Features, Joined, Sparse, join
 
 AGE_SCALES = (1, 10, 100)  # in usual gaps between a node's edges

@@ -16,7 +16,7 @@ _MAX_PREAMBLE = 30
 
 
 @dataclass
-class Layout:
+class Dialect:
     delimiter: str
     skip: int  # lines above the table
     rows: list[list[str]]  # the first rows of the table
@@ -43,9 +43,9 @@ def heads_numbers(rows: list[list[str]]) -> bool:
     return False
 
 
-def find_layout(
+def find_dialect(
     lines: list[str], names: Collection[str], min_width: int, delimiter: str | None = None
-) -> Layout | None:
+) -> Dialect | None:
     """None if there is no table. `names` are lower-case column names that mark a header."""
     commented = bool(lines) and lines[0].startswith(("#", "%", "```"))
     lines = [_uncomment(line, names) for line in lines]
@@ -67,7 +67,7 @@ def find_layout(
     padded = r'(^|\s)"' if delimiter == SPACES else re.escape(delimiter) + r' +"[^"]'
     rows = [row for _, row in numbered[start:]]
     loose = delimiter != COLONS and bool(re.search(padded, body))
-    return Layout(delimiter, skip, rows, title.rstrip(delimiter), commented and skip > 0, loose, counts)
+    return Dialect(delimiter, skip, rows, title.rstrip(delimiter), commented and skip > 0, loose, counts)
 
 
 def _opens_with_counts(lines: list[str], numbered: list[tuple[int, list[str]]]) -> bool:

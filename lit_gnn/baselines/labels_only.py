@@ -9,7 +9,7 @@ import torch
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from lit_gnn.baselines.contenders import Contender, Predictor, as_numbers, as_outputs, labels, uncalibrated
+from lit_gnn.baselines.contenders import Contender, Scorer, as_numbers, as_outputs, labels, uncalibrated
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.tasks import Task
@@ -31,12 +31,12 @@ def constant_number(model: Task, problem: Problem, median: bool) -> Contender:
     return Contender(uncalibrated(model), problem.prepared.target.scale(usual).repeat(len(problem.examples("test")), 1))
 
 
-def majority(problem: Problem) -> Iterator[Predictor]:
+def majority(problem: Problem) -> Iterator[Scorer]:
     out = as_outputs(problem.prepared.target, _usual(problem))
     yield lambda stage, query: out.repeat(query.size(-1), 1)
 
 
-def label_propagation(problem: Problem) -> Iterator[Predictor]:
+def label_propagation(problem: Problem) -> Iterator[Scorer]:
     """Label spreading: the mean of training labels weighted by sum_k (decay * D^-1/2 A D^-1/2)^k."""
     target, device = problem.prepared.target, problem.device
     numbers = as_numbers(target, labels(problem, "train"))
@@ -68,7 +68,7 @@ def label_propagation(problem: Problem) -> Iterator[Predictor]:
     return (partial(predict, choice) for choice in range(len(DECAYS)))
 
 
-def bias(problem: Problem) -> Iterator[Predictor]:
+def bias(problem: Problem) -> Iterator[Scorer]:
     """A ridge fit of a mean, a number for the source and one for the target. Undirected, a node has one number."""
     layout, target = problem.prepared.layout, problem.prepared.target
     shift = torch.tensor([[0], [layout.num_nodes * layout.directed]])

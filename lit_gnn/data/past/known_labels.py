@@ -8,11 +8,11 @@ from torch import Tensor
 
 from lit_gnn.data.columns.number import LIMIT
 from lit_gnn.data.graph import TRAIN, UNUSED
-from lit_gnn.data.past.graph import Past, Way
 from lit_gnn.data.past.timeline import Totals
+from lit_gnn.data.past.ways import Past, Way
 from lit_gnn.data.prepared import Prepared
-from lit_gnn.data.problems import targets
-from lit_gnn.data.problems.biases import SHRINKAGE
+from lit_gnn.data.problems.inputs.biases import SHRINKAGE
+from lit_gnn.data.problems.labels import targets
 
 
 @dataclass

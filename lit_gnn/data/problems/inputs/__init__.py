@@ -1,0 +1,1 @@
+"""What a model reads: the views of a graph, and the features that are derived from one."""

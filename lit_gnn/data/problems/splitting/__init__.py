@@ -1,0 +1,1 @@
+"""Which items belong to each stage, and what each stage may see."""

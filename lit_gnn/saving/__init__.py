@@ -1,0 +1,1 @@
+"""What is kept on disk: checkpoints, their formats, and what a stored config may choose."""
