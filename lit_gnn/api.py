@@ -20,7 +20,6 @@ from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.inference.live import LiveGraph
 from lit_gnn.inference.questions import Question
-from lit_gnn.nn.encoders import Encoder, External
 from lit_gnn.saving.checkpoints import checkpoint_file
 from lit_gnn.saving.trust import needed
 from lit_gnn.workflows import fit as fitting
@@ -111,7 +110,7 @@ class _Objects:
         if (encoder := self.encoder) is not None:
             if not isinstance(encoder, nn.Module):
                 raise UserError(f"`encoder` must be a torch.nn.Module object, not {encoder!r}.")
-            run.model.asked.encoder = encoder if isinstance(encoder, Encoder) else External(encoder)
+            run.model.use_encoder(encoder)
         if self.transform is not None:
             steps = tuple(self.transform) if isinstance(self.transform, Sequence) else (self.transform,)
             run.problem.features = replace(run.problem.features, transform=steps)

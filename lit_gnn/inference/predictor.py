@@ -93,13 +93,13 @@ class Predictor:
     def _task_for(self, inputs: Inputs) -> Task:
         """A task holds on to its last inputs' embeddings, so a whole graph gets its own, with the same weights."""
         if inputs.repeated and inputs not in self._holders:
-            self._holders[inputs] = copy(self.task)
+            self._holders[inputs] = self.task.twin()
         return self._holders.get(inputs, self.task)
 
     def _run(self, batches: Batches) -> list[Found]:
         with torch.no_grad():
             found = [self._task_for(batch.inputs).predict_step(batch, index) for index, batch in enumerate(batches)]
-        self.task.on_predict_end()
+        self.task.forget_embeddings()
         return found
 
     @cached_property

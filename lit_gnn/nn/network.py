@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_gnn.errors import UserError
 from lit_gnn.nn.blend import mix
 from lit_gnn.nn.dense import store_by_feature
 from lit_gnn.nn.encoders import Encoder, External
@@ -13,6 +14,8 @@ from lit_gnn.nn.heads import Head
 from lit_gnn.nn.pooling import Pool
 from lit_gnn.nn.trees import Trees
 from lit_gnn.schema import Batch, Sizes
+
+DO_NOT_FIT = "The model's weights do not fit these settings. Drop flags that change the model or its inputs."
 
 
 class Network(nn.Module):
@@ -37,6 +40,13 @@ class Network(nn.Module):
     def state(self) -> dict[str, Any]:
         """Plain data that builds this again, beside its encoder's and head's options and its weights."""
         return {"sizes": asdict(self.sizes), "trees": self.trees and self.trees.state}
+
+    def check_fits(self, sizes: Sizes) -> None:
+        """Refuses data of other widths than those that it was built for."""
+        for name in ("features", "item_features", "edge_features", "channels"):
+            if (theirs := getattr(sizes, name)) != (ours := getattr(self.sizes, name)):
+                what = name.replace("_", " ")
+                raise UserError(f"{DO_NOT_FIT} They are for {ours} {what}, and the data has {theirs}.")
 
     def experts(self, z: Tensor, batch: Batch) -> Tensor:
         """[items, experts, outputs]. Training batches have no `columns`, and so no trees' outputs."""

@@ -76,4 +76,4 @@ class Findings:
             batches = (Batch.of(*sampler.inputs(view, Examples(piece), generator)) for piece in pieces)
             return torch.cat([model.embeddings(batch).float().cpu() for batch in batches])
         finally:
-            model.to(home).on_predict_end()
+            model.to(home).forget_embeddings()

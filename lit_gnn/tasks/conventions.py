@@ -1,17 +1,16 @@
 """What Lightning's users expect of any module, for one whose weights are made from the data's sizes."""
 
 import inspect
-from collections.abc import Sequence
 from itertools import product
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.callbacks import BaseFinetuning, Callback, StochasticWeightAveraging, WeightAveraging
+from torch import Tensor, nn
+from torchmetrics.utilities.distributed import gather_all_tensors
 
 from lit_gnn.errors import UserError
-from lit_gnn.saving.checkpoints import read_checkpoint
 from lit_gnn.saving.described import Described
 
 NEEDED_HOOKS = (
@@ -28,38 +27,7 @@ NEEDED_HOOKS = (
 
 class Conventional(Described, LightningModule):
     config: dict[str, Any] | None = None  # the command line's, to rebuild this from a checkpoint
-    loaded_data: dict[str, Any] | None = None  # the split and the encoders that came with `load_from_checkpoint`
     _items_in_batch = 1
-
-    def restore(self, checkpoint: dict[str, Any]) -> None:
-        """Makes the network from a checkpoint alone."""
-        raise NotImplementedError
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls,
-        checkpoint_path: str | Path,
-        map_location: torch.device | str | None = None,
-        hparams_file: None = None,
-        strict: bool | None = None,
-        weights_only: bool | None = None,
-        trust: Sequence[str] = (),
-        **arguments: Any,
-    ) -> Self:
-        """The task with its weights, with no data at hand. `arguments` replace those that it was made with.
-
-        `trust` lists your own modules that the checkpoint may import.
-        """
-        from lit_gnn.tasks.loading import stored_arguments
-
-        if hparams_file is not None or strict is False:
-            raise UserError("A task loads whole. Drop hparams_file and strict; `pretrained=` takes an encoder alone.")
-        checkpoint = read_checkpoint(checkpoint_path)
-        task = cls(**stored_arguments(cls, checkpoint, str(checkpoint_path), set(arguments), trust), **arguments)
-        task.restore(checkpoint)
-        task.on_load_checkpoint(checkpoint)
-        task.loaded_data = checkpoint["lit_gnn"]["data"]
-        return task if map_location is None else task.to(map_location)
 
     def setup(self, stage: str) -> None:
         if self.trainer.precision not in ("32-true", "16-mixed", "bf16-mixed"):
@@ -105,3 +73,25 @@ class Conventional(Described, LightningModule):
         self.trainer.callback_metrics.update(
             {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
         )
+
+    def gather(self, rows: list[tuple[Tensor, ...]]) -> list[Tensor]:
+        """Each column over all batches and ranks."""
+        columns = [torch.cat(column) for column in zip(*rows, strict=True)]
+        if self.trainer.world_size == 1:
+            return columns
+        return [torch.cat(gather_all_tensors(column.to(self.device))) for column in columns]
+
+    # Lightning's own bookkeeping costs as much as a small epoch. These three spare a third of it.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # set twice around every hook
+            object.__setattr__(self, name, value)
+        else:
+            nn.Module.__setattr__(self, name, value)
+
+    def on_validation_model_zero_grad(self) -> None:
+        pass
+
+    def on_validation_model_eval(self) -> None:
+        for module in self.modules():
+            vars(module)["training"] = False

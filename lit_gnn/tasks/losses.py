@@ -1,6 +1,7 @@
-"""A loss of the user's choice, in place of the objective's own."""
+"""A loss of the user's choice, in place of the objective's own; and the mean losses of an epoch."""
 
 import inspect
+from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -47,3 +48,25 @@ class OwnLoss(nn.Module):
         if not known.all():
             raise UserError(f"Some labels are missing, so --model.loss {self.name} must give a value for each label.")
         return values.view(len(y), -1).mean(1) if values.dim() else values.expand(len(y))
+
+
+class EpochLosses:
+    """The training losses of one epoch's steps, by name. They stay on their device until a mean is asked for."""
+
+    def __init__(self) -> None:
+        self._steps: dict[str, list[tuple[Tensor, int]]] = defaultdict(list)
+        self._has_news = False
+
+    def add(self, losses: dict[str, Tensor], items: int) -> None:
+        for name, loss in losses.items():
+            self._steps[name].append((loss.detach(), items))
+        self._has_news = True
+
+    def new_means(self) -> dict[str, Any]:
+        """Over all items so far; nothing if no step has come since the last call."""
+        has_news, self._has_news = self._has_news, False
+        return {
+            name: sum(loss * items for loss, items in steps) / sum(items for _, items in steps)
+            for name, steps in self._steps.items()
+            if has_news
+        }

@@ -57,11 +57,11 @@ class LinkTask(Task):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        if self.asked_objective not in (None, "binary") or self.class_weights:
+        if self.asked.objective not in (None, "binary") or self.class_weights:
             raise UserError("Links are binary, with both classes weighed equally. Drop objective and class_weights.")
         self.asked.head, self.hits_at, self.recall_at = head, list(hits_at), recall_at or []
-        watched = re.fullmatch(r"(?:recall|ndcg)@(\d+)", self.asked_monitor or "")
-        self.watches_lists = None if self.asked_monitor is None else bool(watched)
+        watched = re.fullmatch(r"(?:recall|ndcg)@(\d+)", self.asked.monitor or "")
+        self.watches_lists = None if self.asked.monitor is None else bool(watched)
         if watched and int(watched[1]) not in self.recall_at:
             self.recall_at = [*self.recall_at, int(watched[1])]
         if min([*self.hits_at, *self.recall_at], default=1) < 1:

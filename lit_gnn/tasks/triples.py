@@ -54,7 +54,7 @@ class TripleTask(Task):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        if self.asked_objective or self.class_weights or self.asked.trees:
+        if self.asked.objective or self.class_weights or self.asked.trees:
             raise UserError("Triples are ranked by a softmax. Drop --model.objective, .class_weights and .trees.")
         if min(hits_at, default=1) < 1:
             raise UserError("Each K of --model.hits_at must be at least 1.")

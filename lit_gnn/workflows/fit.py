@@ -21,6 +21,7 @@ from lit_gnn.process.waiting import waiting
 from lit_gnn.reports import terminal
 from lit_gnn.saving.checkpoints import save_tensors
 from lit_gnn.saving.files import atomic, write_json
+from lit_gnn.tasks import calibration
 from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeued_into, job_mark
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
@@ -110,11 +111,11 @@ def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     loggers, run.trainer.loggers = run.trainer.loggers, []  # this is no further point of the curve
     run.score("val")
     run.trainer.loggers = loggers
-    model.calibrate()
+    calibration.calibrate(model)
     if model.objective.keeps_total:
-        model.match_total(_some_training_items(run), run.problem.device)
+        calibration.match_total(model, _some_training_items(run), run.problem.device)
     results: dict[str, Any] = {"val": model.score("val")} | ({"test": run.score("test")} if test else {})
-    results |= {"counts": run.problem.counts(), "monitor": model.monitor, **model.facts()}
+    results |= {"counts": run.problem.counts(), "monitor": model.monitor, **calibration.chosen(model)}
     results |= {"epochs": len(saver.history), "best_epoch": saver.best_epoch, "train_s": train_s}
     return results | {"parameters": sum(parameter.numel() for parameter in model.parameters())}
 
@@ -130,9 +131,7 @@ def start(program: Program, mark: str | None = None) -> Run:
         program.go_on_from(folder / "last.ckpt")
     if program.checkpoint is not None:
         _check_can_go_on(config, program.checkpoint)
-    run = Run(program, folder=folder)
-    run.job_mark = mark
-    return run
+    return Run(program, folder=folder, job_mark=mark)
 
 
 def _check_can_go_on(config: Namespace, checkpoint: dict[str, Any]) -> None:

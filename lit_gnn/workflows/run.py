@@ -66,11 +66,12 @@ class Run:
         folder: Path | None = None,
         checkpoint: dict[str, Any] | None = None,
         logs: Path | None = None,
+        job_mark: str | None = None,
     ) -> None:
         """With no `folder`, the run writes no files of its own. Loggers write in `logs`, or else in `folder`."""
         config = (program.config if config is None else config).clone()
         self.checkpoint, self.folder, self.patience = checkpoint or program.checkpoint, folder, config.patience
-        self.job_mark: str | None = None
+        self.job_mark = job_mark
         self.settings = program.plain(config)
         self._logs = logs or folder
         self._place_loggers(config)
@@ -141,7 +142,7 @@ class Run:
         with self._blaming_other_ranks():
             self.trainer.strategy.barrier()
 
-    def prepare(self) -> "Run":
+    def prepare(self, with_trees: bool = True) -> "Run":
         """Reads the data, builds the model and loads the checkpoint's weights: all that bad input can stop."""
         if self.checkpoint is not None and not self.model.is_built:
             self.model.restore(self.checkpoint)
@@ -149,7 +150,7 @@ class Run:
         if gpu.is_fast(device) and cache.is_large(self.problem.source.files()):
             self.problem.move_to(device)  # the edges are then sorted there, and no view is made on the host first
         with waiting("Reading and preparing"):
-            self.model.build(self.data)
+            self.model.build(self.data, with_trees)
         self._keep_small_job_on_cpu()
         if self.trainer.world_size > 1:
             self._join_ranks()
@@ -159,8 +160,7 @@ class Run:
 
     def try_out(self) -> "Run":
         """As `prepare`, for a run that will not train. Fitting its trees would be most of its training."""
-        self.model.asked.trees = False
-        return self.prepare()
+        return self.prepare(with_trees=False)
 
     def say(self, *lines: str) -> None:
         if self.trainer.is_global_zero and lines:

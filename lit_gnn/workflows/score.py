@@ -1,6 +1,7 @@
 """validate and test: score a checkpoint on one part of its own split."""
 
 from lit_gnn.reports import terminal
+from lit_gnn.tasks import calibration
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.tracking import tracked, tracker
@@ -14,4 +15,4 @@ def main(command: str, args: list[str]) -> None:
         scores = run.score(stage)
         if (experiment := tracker(run)) is not None:
             experiment.summary.update({f"{stage}/{name}": value for name, value in scores.items()})
-    run.say(*terminal.result_lines({stage: scores} | run.model.facts()))
+    run.say(*terminal.result_lines({stage: scores} | calibration.chosen(run.model)))
