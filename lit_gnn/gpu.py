@@ -44,7 +44,8 @@ def free_bytes(device: torch.device) -> int:
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`. A copy from ordinary host memory would wait for all the work that the card has queued."""
     if tensor.is_cpu and device.type == "cuda" and is_fast(device):
-        return tensor.pin_memory().to(device, non_blocking=True)
+        # Pinning keeps the strides: it fails on an expanded tensor, and a sliced one would travel unpinned.
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 from kit import TESTS
+from scipy.sparse import csr_array
 
 from lit_gnn import gpu
 from lit_gnn.block import Block
@@ -18,12 +19,12 @@ from lit_gnn.schema import Inputs, Sizes, Target
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
 
 pytest.importorskip("triton")
-from lit_gnn.sparse import kernels
+from lit_gnn.sparse import kernels, launch
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow")  # the interpreter computes masked lanes too
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ROWS, COLUMNS = 5, 6
-KERNELS = ["reduce", "join", "dots", "attend", "attend_backward"]
+KERNELS = ["reduce", "join", "dots", "attend", "attend_backward", "overlap"]
 
 
 def hubs(weighted=True, device="cpu"):
@@ -100,7 +101,7 @@ class Noted:
         self.name, self.kernel, self.launches = name, getattr(kernels, name), launches
 
     def __getitem__(self, grid):
-        def launch(*args, num_warps, **named):
+        def noting(*args, num_warps, **named):
             values = dict(zip(self.kernel.arg_names, args, strict=False)) | named
             is_constant = {k: v is None or (k.isupper() and not torch.is_tensor(v)) for k, v in values.items()}
             constants = {k: v for k, v in values.items() if is_constant[k]}
@@ -111,7 +112,7 @@ class Noted:
             self.launches.append([self.name, types, constants, num_warps])
             self.kernel[grid](*args, num_warps=num_warps, **named)
 
-        return launch
+        return noting
 
 
 def assert_near(got, wanted, tolerance):
@@ -127,19 +128,35 @@ def test_kernels_give_the_cpu_paths_outputs_and_gradients(case, monkeypatch):
     assert launches
 
 
+def assert_overlaps_are_right():
+    """Rows of 0, 1, 9 and 150 entries, each against each."""
+    torch.manual_seed(0)
+    values = torch.rand(2, 4, 200) * (torch.rand(2, 4, 200).argsort() < torch.tensor([[0], [1], [9], [150]]))
+    first, second = (Sparse.from_scipy(csr_array(one.numpy())).to(DEVICE) for one in values)
+    (a, b), weights = torch.cartesian_prod(torch.arange(4), torch.arange(4)).t(), torch.rand(200, 3)
+    dots = launch.overlap(first, a.to(DEVICE), second, b.to(DEVICE), None)
+    torch.testing.assert_close(dots.cpu(), (values[0, a] * values[1, b]).sum(1))
+    shared = launch.overlap(
+        Sparse(first.pattern), a.to(DEVICE), Sparse(second.pattern), b.to(DEVICE), weights.to(DEVICE)
+    )
+    torch.testing.assert_close(shared.cpu(), (values[0, a] * values[1, b] > 0).float() @ weights)
+
+
 def test_kernels_read_bf16_and_build_for_an_h100(monkeypatch, tmp_path):
     cases = ["learnt weights", "attention"]
     wanted = [results(case, "cpu") for case in cases]
     launches = switch_on(monkeypatch)
     for case, exact in zip(cases, wanted, strict=True):
         assert_near(results(case, DEVICE, mixed=True), exact, 3e-2)
-    assert {name for name, types, _, _ in launches if "*bf16" in types.values()} == set(KERNELS) - {"join"}
+    reading_bf16 = {name for name, types, _, _ in launches if "*bf16" in types.values()}
+    assert reading_bf16 == set(KERNELS) - {"join", "overlap"}
+    assert_overlaps_are_right()
 
-    def branches(launch):
-        name, _, constants, _ = launch
+    def branches(noted):
+        name, _, constants, _ = noted
         return name, *((key, value) for key, value in constants.items() if value is None or value is True)
 
-    distinct = list({branches(launch): launch for launch in launches}.values())
+    distinct = list({branches(noted): noted for noted in launches}.values())
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, TESTS / "compile_kernels.py", kernels.__file__, json.dumps(distinct)]
     built = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -87,6 +87,56 @@ def dots(Left, Right, Row, Col, Out, count, WIDTH: tl.constexpr, ENTRIES: tl.con
 
 
 @triton.jit
+def _look_up(
+    Col, Value, at, end, LongCol, LongValue, long_start, long_end, Weights,
+    WIDTH: tl.constexpr, ENTRIES: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """Finds each entry of a short row in a long one by a binary search, and sums the products."""
+    column = tl.arange(0, COLUMNS)
+    total = tl.zeros([ENTRIES, COLUMNS], tl.float32)
+    while at < end:
+        entry = at + tl.arange(0, ENTRIES)
+        live = entry < end
+        wanted = tl.load(Col + entry, live, 0)
+        place, span = long_start + tl.zeros([ENTRIES], tl.int64), long_end - long_start
+        while span > 1:
+            middle = place + span // 2
+            place = tl.where(tl.load(LongCol + middle) <= wanted, middle, place)
+            span -= span // 2
+        found = live & (tl.load(LongCol + place) == wanted)
+        product = found.to(tl.float32)
+        if Value is not None:
+            product *= tl.load(Value + entry, found, 0.0)
+        if LongValue is not None:
+            product *= tl.load(LongValue + place, found, 0.0)
+        if Weights is None:
+            total += product[:, None]
+        else:
+            weights = tl.load(Weights + wanted[:, None] * WIDTH + column, found[:, None] & (column < WIDTH), 0.0)
+            total += product[:, None] * weights
+        at += ENTRIES
+    return tl.sum(total, 0)
+
+
+@triton.jit
+def overlap(
+    RowptrA, ColA, ValueA, A, RowptrB, ColB, ValueB, B, Weights, Out,
+    WIDTH: tl.constexpr, ENTRIES: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """(first[A] * second[B]) @ Weights for matrices with sorted rows. A pair costs its shorter row only."""
+    pair = tl.program_id(0).to(tl.int64)
+    a, b = tl.load(A + pair), tl.load(B + pair)
+    a_start, a_end = tl.load(RowptrA + a), tl.load(RowptrA + a + 1)
+    b_start, b_end = tl.load(RowptrB + b), tl.load(RowptrB + b + 1)
+    if a_end - a_start <= b_end - b_start:
+        total = _look_up(ColA, ValueA, a_start, a_end, ColB, ValueB, b_start, b_end, Weights, WIDTH, ENTRIES, COLUMNS)
+    else:
+        total = _look_up(ColB, ValueB, b_start, b_end, ColA, ValueA, a_start, a_end, Weights, WIDTH, ENTRIES, COLUMNS)
+    column = tl.arange(0, COLUMNS)
+    tl.store(Out + pair * WIDTH + column, total, column < WIDTH)
+
+
+@triton.jit
 def _head_places(HEADS: tl.constexpr, WIDTH: tl.constexpr, HEAD_TILE: tl.constexpr, COLUMNS: tl.constexpr):
     """The heads, the [heads, width] places within a node's row, and which of each exist: tiles are powers of two."""
     head, column = tl.arange(0, HEAD_TILE), tl.arange(0, COLUMNS)

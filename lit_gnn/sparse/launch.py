@@ -14,6 +14,7 @@ from triton import cdiv, next_power_of_2
 from lit_gnn.sparse import kernels
 
 if TYPE_CHECKING:
+    from lit_gnn.sparse.matrix import Sparse
     from lit_gnn.sparse.pattern import Pattern
 
 TILE = 1024  # the values that one warp reads at once
@@ -79,6 +80,16 @@ def dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor) -> Tensor:
     inputs = (tensor.contiguous() for tensor in (left, right, row, col))
     _launch(kernels.dots, (cdiv(len(row), entries),), *inputs, out, len(row), width, entries, columns, num_warps=4)
     return out
+
+
+def overlap(first: "Sparse", a: Tensor, second: "Sparse", b: Tensor, weights: Tensor | None) -> Tensor:
+    """`(first[a] * second[b]) @ weights` for matrices with sorted rows. Without weights, the rows' dot products."""
+    width = 1 if weights is None else weights.size(1)
+    out = torch.empty(len(a), width, dtype=torch.float32, device=a.device)
+    inputs = first.pattern.rowptr, first.pattern.col, first.values, a
+    inputs += second.pattern.rowptr, second.pattern.col, second.values, b, weights  # type: ignore[assignment]
+    _launch(kernels.overlap, (len(a),), *map(_contiguous, inputs), out, width, 64, _columns(width), num_warps=1)
+    return out.squeeze(1) if weights is None else out
 
 
 def _head_tiles(heads: int, width: int) -> dict[str, int]:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data import encoding
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
@@ -21,6 +22,7 @@ from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import paths
 from lit_gnn.data.problems.base import Job
+from lit_gnn.data.problems.device_paths import MOST_WALKS, DeviceDescriber, most_walks
 from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
 from lit_gnn.data.problems.labels.negatives import NegativeSampler
 from lit_gnn.data.problems.pairs import PairProblem
@@ -51,6 +53,7 @@ class LinkProblem(PairProblem):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._on_device: DeviceNegatives | None = None
+        self._device_describer: DeviceDescriber | None = None
         self._asked: tuple[Tensor, Search] | None = None
 
     def arrange(self, graph: Graph) -> Graph:
@@ -178,7 +181,8 @@ class LinkProblem(PairProblem):
         """None where the host draws, as it does when it must describe the pairs too."""
         if not DeviceNegatives.suit(self._training_sampler, self.device):
             return None
-        if self.request.reads_structure or self.timed or self._given_training_negatives.numel():
+        host_describes = self.request.reads_structure and not self._describes_on_device
+        if host_describes or self.timed or self._given_training_negatives.numel():
             return None
         if self._on_device is None or self._on_device.sampler is not self._training_sampler:
             self._on_device = DeviceNegatives(self._training_sampler, self.device)
@@ -250,7 +254,20 @@ class LinkProblem(PairProblem):
     def item_features(self, view: View, examples: Examples) -> Tensor | None:
         if not self.request.reads_structure or examples.query.dim() == 1:
             return None
-        return self.describer(view)(examples.query).to(self.device)
+        if not self._describes_on_device or not len(view.block.edges.pattern.col):
+            return gpu.send(self.describer(view)(examples.query), self.device)
+        if self._device_describer is None or self._device_describer.device != self.device:
+            layout, width = self.prepared.layout, self.prepared.learnt["walk_width"]
+            self._device_describer = DeviceDescriber(layout, self._profiles, width, self.device)
+        return self._device_describer(view.block, examples.query)
+
+    @property
+    def _describes_on_device(self) -> bool:
+        return DeviceDescriber.has_kernel(self.device) and not self.prepared.target.ranked and self._walks_fit
+
+    @cached_property
+    def _walks_fit(self) -> bool:
+        return most_walks(self.prepared.layout, self.prepared.learnt["walk_width"]) <= MOST_WALKS
 
     # Searching among all candidates.
 

@@ -1,4 +1,4 @@
-"""Describes a pair by its place in one view of the graph: degrees, short paths and feature similarity."""
+"""Follows the short paths of one view with SciPy: to describe pairs, and to find the nodes near a source."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +12,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from lit_gnn.block import Block
+from lit_gnn.data.keys import order_of
 from lit_gnn.data.problems.overlap import ENTRIES_AT_ONCE, cuts_within_budget, overlap
-from lit_gnn.sparse import Features, Pattern, Sparse, pair_dot
+from lit_gnn.data.problems.pair_features import PairFeatures, least_connected_first, levels_of
+from lit_gnn.sparse import Features, Pattern, Sparse
 
 PAIRS_AT_ONCE = 2**16
 DENSE_PROFILE, PROFILE_WIDTH = 15_000_000, 128
@@ -65,13 +67,13 @@ def _ones(pattern: Pattern) -> Any:
     return matrix
 
 
-def _in_threads(work: Callable[..., np.ndarray], *ends: np.ndarray) -> np.ndarray:
+def _in_threads(work: Callable[..., Tensor], *ends: Tensor) -> Tensor:
     """SciPy's sparse kernels use one core each, and release the interpreter."""
     count = min(torch.get_num_threads(), len(ends[0]) // 1024 + 1)
     if count == 1:
         return work(*ends)
     with ThreadPoolExecutor(count) as pool:
-        return np.concatenate(list(pool.map(work, *(np.array_split(end, count) for end in ends))), -1)
+        return torch.cat(list(pool.map(work, *(end.tensor_split(count) for end in ends))), -1)
 
 
 def _product(first: Any, second: Any) -> Any:
@@ -79,14 +81,7 @@ def _product(first: Any, second: Any) -> Any:
     return (first @ second).tocsc().tocsr()
 
 
-def _longer_paths(one: Any, two: Any, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """[2, pairs] weights of the paths of three and of four steps."""
-    return np.stack([(overlap(two, a, one, b) + overlap(one, a, two, b)) / 2, overlap(two, a, two, b)])
-
-
-class PairDescriber:
-    """Knows one view only, so an edge that the view hides leaves every degree and path."""
-
+class PairDescriber(PairFeatures):
     def __init__(
         self, block: Block, profile: Tensor, keys: Tensor, directed: bool, bipartite: bool, width: int
     ) -> None:
@@ -97,7 +92,7 @@ class PairDescriber:
             self.outgoing = self.incoming.T.tocsr()
             self.links = self.incoming.maximum(self.outgoing)
         self._all_two_steps: Any = None
-        self.degree = np.diff(self.links.indptr).astype(np.float32)
+        self.degree = self.degrees[0].numpy()
         scale = (self.degree + 1) ** -0.5
         self.normalised = self.links.copy()
         self.normalised.data = scale.repeat(np.diff(self.links.indptr)) * scale[self.links.indices]
@@ -105,16 +100,18 @@ class PairDescriber:
     @cached_property
     def narrow(self) -> Any:
         """The normalised adjacency, with each node's least connected neighbours only."""
-        order = self.keys.numpy().argsort()
-        order = order[self.degree[order].argsort(kind="stable")]
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order))
-        return _strongest(self.normalised, self.width, rank)
+        rank = least_connected_first(self.degrees[0], order_of(self.keys))
+        return _strongest(self.normalised, self.width, rank.numpy())
 
-    @cached_property
-    def _middle_weights(self) -> np.ndarray:
-        """What a common neighbour adds to their count, to Adamic-Adar and to resource allocation."""
-        return np.stack([self.degree**0, 1 / np.log(self.degree + 2), 1 / (self.degree + 1)], 1)
+    def _row_lengths(self, matrix: Any) -> Tensor:
+        return torch.from_numpy(np.diff(matrix.indptr))
+
+    def _entries(self, matrix: Any, row: Tensor, col: Tensor) -> Tensor:
+        return torch.from_numpy(matrix[row.numpy(), col.numpy()])
+
+    def _overlap(self, first: Any, a: Tensor, second: Any, b: Tensor, weights: Tensor | None = None) -> Tensor:
+        middle = None if weights is None else weights.numpy()
+        return torch.from_numpy(overlap(first, a.numpy(), second, b.numpy(), middle))
 
     def _walks_onward(self, step: Any, walks: np.ndarray) -> np.ndarray:
         """For each node, the sum of `walks` over its neighbours in `step`: a bound on the nodes that they reach."""
@@ -146,53 +143,17 @@ class PairDescriber:
 
     def _describe(self, pairs: Tensor) -> Tensor:
         nodes, local = pairs.unique(return_inverse=True)
-        (u, v), (a, b), index = pairs.numpy(), local.numpy(), nodes.numpy()
+        (a, b), index = local, nodes.numpy()
         one = self.normalised[index]
-        reach = np.unique(a) if self.bipartite else np.arange(len(index))
-        two = self._two_steps(index[reach])
-        du, dv, zero = self.degree[u], self.degree[v], np.zeros(len(u), np.float32)
-        if self.bipartite:  # paths between the sides have odd lengths
-            three = _in_threads(lambda a, b: overlap(two, a, one, b), reach.searchsorted(a), b)
-            count = adamic = resource = four = zero
-        else:
-            count, adamic, resource = overlap(self.links, u, self.links, v, self._middle_weights).T
-            three, four = _in_threads(partial(_longer_paths, one, two), a, b)
-            du, dv = (du, dv) if self.incoming is not None else (np.minimum(du, dv), np.maximum(du, dv))
-        columns = [
-            np.log1p(du) / 2,
-            np.log1p(dv) / 2,
-            1 / (1 + du),
-            1 / (1 + dv),
-            np.log1p(count),
-            np.log1p(adamic),
-        ]
-        columns += [np.log1p(100 * resource) / 2, np.sqrt(count / (du + dv - count + 1))]
-        columns += [np.log1p(1e4 * three) / 3, np.log1p(1e5 * four) / 4]
-        if self.incoming is not None:
-            columns += [self.incoming[u, v], np.log1p(overlap(self.outgoing, u, self.incoming, v))]
-            columns += [np.log1p(overlap(self.incoming, u, self.outgoing, v))]
-            columns += [np.log1p(np.diff(m.indptr)[end]) / 2 for m in (self.incoming, self.outgoing) for end in (u, v)]
-        paths = torch.from_numpy(np.stack(columns, 1).astype(np.float32))
-        return torch.cat([paths, self._similarities(nodes, local, one, None if self.bipartite else two)], 1)
-
-    def _similarities(self, nodes: Tensor, pairs: Tensor, one: Any, two: Any) -> Tensor:
-        """Cosines between the ends' features, as they are and spread over one and two steps."""
-        own = self.profile[nodes]
-        near = (Sparse.from_scipy(one) @ self.profile).addcmul_(
-            own, torch.from_numpy(1 / (self.degree[nodes.numpy()] + 1)).unsqueeze(1)
-        )
-        far = near if two is None else (Sparse.from_scipy(two) @ self.profile).add_(near)
-        levels = [own, near, far]
-        norms = [torch.linalg.vector_norm(level, dim=1).clamp(min=1e-9) for level in levels]
-
-        def cosine(i: int, j: int) -> Tensor:
-            return pair_dot(levels[i], levels[j], pairs) / (norms[i][pairs[0]] * norms[j][pairs[1]])
-
-        forth, back = cosine(0, 2), cosine(2, 0)
-        if not self.bipartite and self.incoming is None:
-            forth, back = forth.minimum(back), forth.maximum(back)
-        cosines = torch.stack([cosine(0, 0), cosine(1, 1), cosine(2, 2), forth, back], 1)
-        return 4 * torch.cat([cosines, cosines[:, :1].abs().sqrt()], 1)
+        if self.bipartite:  # only the sources' two steps are needed
+            sources, a = a.unique(return_inverse=True)
+            index = index[sources.numpy()]
+        two = self._two_steps(index)
+        longer_paths = _in_threads(partial(self._longer_paths, one, two), a, b)
+        spread_twice = None if self.bipartite else Sparse.from_scipy(two) @ self.profile
+        spread_once = Sparse.from_scipy(one) @ self.profile
+        levels = levels_of(self.profile[nodes], self.degrees[0][nodes], spread_once, spread_twice)
+        return torch.stack([*self._path_columns(pairs, longer_paths), *self._similarities(levels, local)], 1)
 
     def nearby(self, sources: Tensor, count: int, allowed: Tensor | None = None) -> Tensor:
         """[2, n] places in `sources` and nodes: for each, the `count` that the heaviest short paths reach."""
