@@ -16,7 +16,6 @@ from torch_geometric.data import Data, Dataset
 
 from lit_gnn.data import FromPyG, Source, Tables
 from lit_gnn.data.problems.forecast import GIVEN_LABELS, ForecastProblem
-from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.inference.live import LiveGraph
 from lit_gnn.inference.questions import Question
@@ -74,7 +73,7 @@ def _source_with(source: Source, inputs: GraphInputs) -> Source:
     if "path" in inputs and not hasattr(source, "path"):
         raise UserError("`path` is for molecules and databases, and this model was trained on neither.")
     changed = copy(source) if isinstance(source, Tables) or not inputs or "path" in inputs else Tables()
-    vars(changed).pop("graph", None)
+    changed.forget()
     vars(changed).update({k: Path(v).expanduser().absolute() if isinstance(v, str) else v for k, v in inputs.items()})
     return changed
 
@@ -117,8 +116,7 @@ class _Objects:
         if self.labels is not None:
             if not isinstance(run.problem, ForecastProblem):
                 raise UserError("This run was not trained on `labels`. Drop them.")
-            run.problem.labels = self.labels
-            run.problem.source.other_files = files_of(self.labels)
+            run.problem.use_labels(self.labels)
         return run
 
 

@@ -13,6 +13,7 @@ from torch_geometric.transforms import ToUndirected
 import lit_gnn
 from lit_gnn.block import Block
 from lit_gnn.data import FromPyG, NodeData
+from lit_gnn.data.problems.inputs.sizes import feature_names
 from lit_gnn.nn import Stack, layers
 from lit_gnn.nn.dense import mlp
 from lit_gnn.sparse import Pattern, Sparse
@@ -112,6 +113,6 @@ def test_each_side_scales_its_own_column_of_one_name():
     flags = "--config link/tables --data.source.nodes users.csv --data.source.target_nodes items.csv"
     problem = prepared(f"{flags} --data.source.edges e.csv").problem
     x = problem.prepared.x.to_dense()
-    assert [name for name, _ in problem.feature_names()[:2]] == ["source.age", "target.age"]
+    assert [name for name, _ in feature_names(problem)[:2]] == ["source.age", "target.age"]
     assert x[:50, 0].std() == pytest.approx(1, abs=0.05) and x[50:, 1].std() == pytest.approx(1, abs=0.05)
     assert "Node types: source (50), target (400)" in cli(f"inspect {flags} --data.source.edges e.csv")

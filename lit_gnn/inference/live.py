@@ -102,16 +102,15 @@ class LiveGraph:
         return Preprocessor.from_state(self._stored["preprocessor"])
 
     def _read(self) -> Graph:
-        if "graph" not in vars(self.source):
+        if not self.source.is_read:
             self._last = None  # it came from the cache, and the files may have changed since
-        self.source.id_columns = self._preprocessor.id_columns
-        return self.source.graph
+        return self.source.graph_as_in(self._preprocessor.id_columns)
 
     def update(self, tables: dict[str, Any]) -> None:
         """Takes all of the rows or, if any is refused, none."""
         base = self._database or self._read()
         if isinstance(base, DatabaseGraph):
-            options = self._preprocessor.id_columns, getattr(self.source, "encoding", None)
+            options = self._preprocessor.id_columns, self.source.encoding
             graph = databases.with_rows(base, tables, *options, self.data.problem.target_names)
             self._last, self._database = self._predictor_on(graph, self.keeps), graph
             return

@@ -43,7 +43,7 @@ def asked_ids(problem: Problem, ids: Any, known: pa.Array) -> Column:
     assert problem.restored is not None
     table = "graphs" if problem.level == "graphs" else "nodes"
     trained = [problem.restored["preprocessor"]["id_columns"].get(table, []), [table[:-1]]]
-    return id_columns(ids, ["id"], getattr(problem.source, "encoding", None), known, trained)[0]
+    return id_columns(ids, ["id"], problem.source.encoding, known, trained)[0]
 
 
 class Predictor:
@@ -70,11 +70,9 @@ class Predictor:
         """With the settings and the state of `like`, on the source's graph or on this one in its place."""
         assert task.request is not None
         data = copy(like)
+        source = source if graph is None else source.holding(graph)
         data.problem = replace(like.problem, source=source, request=task.request, keeps_source=True)
-        if graph is not None:
-            data.problem.source, data.problem.cache_key = copy(source), None
-            data.problem.source.graph = graph
-        else:
+        if graph is None:
             task.build(data)  # checks that the data fits the network
         data.serve(task.needs, device)
         return Predictor(task, data, keeps)
@@ -208,8 +206,7 @@ class Predictor:
     def _with_spare_nodes(self) -> "Predictor":
         """On this graph with a blank source and a blank target, each last of its type. They stand for unknown ids."""
         problem, layout = self.problem, self.problem.prepared.layout
-        problem.source.id_columns = problem.prepared.preprocessor.id_columns
-        growing = GrowingGraph(problem.source.graph)
+        growing = GrowingGraph(problem.source.graph_as_in(problem.prepared.preprocessor.id_columns))
         for nodes, name in zip((layout.sources, layout.targets), SPARE_IDS, strict=True):
             growing.find_or_add(int(layout.type_of(torch.tensor(nodes.start))), _id_column(name))
         return Predictor.on(self.task, self.data, problem.source, growing.whole(), problem.device, self.keeps)

@@ -103,7 +103,7 @@ def _read(problem: TripleProblem, table: Any, option: str) -> list[Tensor | None
     ids, relations = problem.prepared.layout.ids.array.cast(pa.string()), pa.array(problem.prepared.target.classes)
     trained = [*problem.prepared.preprocessor.id_columns.get("edges", []), "", ""]
     names = [[*HEADS, trained[0]], [*NAMES, getattr(problem.source, "relation", "")], [*TAILS, trained[1]]]
-    encoding, known = getattr(problem.source, "encoding", None), [pa.chunked_array([ids, relations])]
+    encoding, known = problem.source.encoding, [pa.chunked_array([ids, relations])]
     read = read_table(table, encoding, names=sum(names, []), ids=known, title=f"the {option} DataFrame")
     if not read.count:
         raise UserError(f"{read.name} has no rows, so there is nothing to predict.")

@@ -16,6 +16,7 @@ from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Exact
 from lit_gnn.data.problems.graph import GraphProblem
+from lit_gnn.data.problems.inputs.sizes import feature_names
 from lit_gnn.data.problems.inputs.views import Masks
 from lit_gnn.objectives import Binary, Classification, Multiclass
 from lit_gnn.schema import Batch, Inputs
@@ -139,7 +140,7 @@ class Attribution:
         item_names = self._item_names()
         tree_names, of_tree_features = self._through_trees(of_trees)
         item_names, of_item = item_names + tree_names, of_item + of_tree_features
-        names, effects = self.problem.feature_names() + item_names, defaultdict[str, ColumnEffect](ColumnEffect)
+        names, effects = feature_names(self.problem) + item_names, defaultdict[str, ColumnEffect](ColumnEffect)
         for (column, feature), mine, theirs in zip(names, own + of_item, others + [0] * len(of_item), strict=True):
             if mine or theirs:
                 effect = effects[column]

@@ -81,7 +81,8 @@ def show_database(run: Run, source: Database) -> None:
     try:
         if getattr(run.problem, "query", None) or run.problem.target_names or source.other_files:
             lines = []
-            vars(source)["graph"], run.problem.keeps_source = build_graph(contents), True
+            source.graph = build_graph(contents)  # of these very contents, as preparing adds to their warnings
+            run.problem.share_source(source)
             lines = [line for line in problem_lines(run) if line not in contents.warnings()]
         elif entity := getattr(run.problem, "entity", None):
             contents.table(entity, "--data.entity")  # refuses a wrong name

@@ -54,7 +54,7 @@ class Series:
         settings = run.settings["data"]["init_args"]["source"]
         if self._source is None or self._source[0] != settings:
             self._source = settings, run.problem.source
-        run.problem.source, run.problem.keeps_source = self._source[1], True
+        run.problem.share_source(self._source[1])
         return run
 
     def difference(self, file: Path, stored: Any, config: Namespace) -> str | None:

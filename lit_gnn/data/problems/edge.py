@@ -198,7 +198,7 @@ class EdgeProblem(PairProblem):
         encoder = self.prepared.preprocessor.edges
         found = read_table(
             table,
-            getattr(self.source, "encoding", None),
+            self.source.encoding,
             pairs=True,
             ids=[pa.chunked_array([self.prepared.layout.ids.array.cast(pa.string())])],
         )

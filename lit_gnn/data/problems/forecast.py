@@ -23,7 +23,7 @@ from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.windows import WindowQuery
 from lit_gnn.data.tables.cells import as_text, reject
 from lit_gnn.data.tables.moments import read_moments, show_moment
-from lit_gnn.data.tables.reading import TableLike, read_table
+from lit_gnn.data.tables.reading import TableLike, files_of, read_table
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError
 
@@ -51,6 +51,10 @@ class ForecastProblem(NodeProblem):
         """The entity's place; in a bipartite graph, unless it is named, the sources'."""
         places = super().predicted_types(graph)
         return slice(places.start, places.start + 1)
+
+    def use_labels(self, labels: TableLike) -> None:
+        """In place of the config's, before anything is read."""
+        self.labels, self.source.other_files = labels, files_of(labels)
 
     def is_timed(self, graph: Graph) -> bool:
         return True
@@ -82,7 +86,7 @@ class ForecastProblem(NodeProblem):
         if isinstance(self.labels, str) and self.labels.endswith(GIVEN_LABELS):
             raise UserError("This run's labels were a DataFrame. Give them again with --data.labels.")
         names = ["time", *self.target_names]
-        table = read_table(self.labels, getattr(source, "encoding", None), names=names, title="the labels DataFrame")
+        table = read_table(self.labels, source.encoding, names=names, title="the labels DataFrame")
         key = Column("id", ids, "the graph, node {}".format)
         return timed_labels.from_table(table, key, key_names, getattr(source, "time", None), graph.dated)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -125,24 +124,3 @@ def degree_features(block: Block, directed: bool, typed: bool) -> Tensor:
 def describe_degrees(degree: Tensor, around: Tensor) -> Tensor:
     """[nodes, 3 * channels], from [nodes, channels] degrees and sums of the neighbours' degrees."""
     return torch.stack([degree.log1p() / 2, 1 / (1 + degree), (around / degree.clamp(min=1)).log1p() / 2], 2).flatten(1)
-
-
-def degree_counts(block: Block, nodes: Tensor | None) -> list[list[int]]:
-    """Each in-degree among these nodes, and how many have it."""
-    degrees = block.edges.pattern.counts.cpu()
-    counts = torch.bincount(degrees if nodes is None else degrees[nodes])
-    present = counts.nonzero().squeeze(1)
-    return torch.stack([present, counts[present]], 1).tolist()
-
-
-def attribute_forms(view: View) -> dict[str, dict[str, Any]]:
-    """The attributes' forms, with the number of edge types, and the columns of those that are features too."""
-    named = view.block.attributes
-    forms, stop = named.forms(), view.x.shape[1]
-    if "edge_type" in named.edges:
-        forms["edge_type"]["count"] = int(named.edges["edge_type"].max()) + 1
-    for name, x in reversed(view.derived.items()):
-        if name in forms:
-            forms[name]["columns"] = list(range(stop - x.size(1), stop))
-        stop -= x.size(1)
-    return forms

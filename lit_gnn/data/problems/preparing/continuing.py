@@ -12,7 +12,7 @@ from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.schema import Target
 
 if TYPE_CHECKING:
-    from lit_gnn.data.problems.base import Problem
+    from lit_gnn.data.problems.definition import Definition
     from lit_gnn.data.problems.preparing.steps import Subject
 
 MEANING = ("objective", "name", "classes")  # of a Target; its other fields are statistics
@@ -21,7 +21,7 @@ ONE_CLASS_EACH = ("binary", "multiclass")
 DRAWN_SPLITS = ("random", "attach", "progressive")
 
 
-def earlier_run(problem: "Problem", target: Target) -> dict[str, Any] | None:
+def earlier_run(problem: "Definition", target: Target) -> dict[str, Any] | None:
     """The pretrained run's state, if its head can predict this target."""
     earlier = problem.request.pretrained
     if earlier is None or earlier["exposures"][-1]["level"] != problem.level:
@@ -55,7 +55,7 @@ def with_new_range(target: Target, y: Tensor) -> Target:
     return replace(target, bounds=bounds)
 
 
-def keep_parts(problem: "Problem", subject: "Subject", parts: Parts, earlier: dict[str, Any]) -> list[str]:
+def keep_parts(problem: "Definition", subject: "Subject", parts: Parts, earlier: dict[str, Any]) -> list[str]:
     """Where both runs draw one kind of split from one seed, known items keep their parts. Returns a note of it."""
     record = earlier["record"]
     same_draw = parts.kind == record["kind"] and problem.split_seed == earlier["split_seed"]

@@ -9,16 +9,16 @@ from torch import Tensor
 from lit_gnn.data.keys import find, mix, occurrence
 from lit_gnn.data.prepared import Prepared
 from lit_gnn.data.problems.labels import targets
-from lit_gnn.data.problems.preparing import exposure
+from lit_gnn.data.problems.preparing import exposure, renaming
 from lit_gnn.data.problems.splitting import record, splits
 from lit_gnn.data.problems.splitting.splits import Parts
 
 if TYPE_CHECKING:
-    from lit_gnn.data.problems.base import Problem
+    from lit_gnn.data.problems.definition import Definition
     from lit_gnn.data.problems.preparing.steps import Subject
 
 
-def state_of(problem: "Problem") -> dict[str, Any]:
+def state_of(problem: "Definition") -> dict[str, Any]:
     data, parts, pretrained = problem.prepared, problem.prepared.parts, problem.request.pretrained
     labels, flags = None, {"scored": parts.scored, "labelled": targets.labelled(data.y)}
     if problem.label_inputs:
@@ -39,6 +39,7 @@ def state_of(problem: "Problem") -> dict[str, Any]:
         "labels": labels,
         "record": {"kind": parts.kind, "keys": data.keys, "part": parts.part, **flags},
         "exposures": [*(pretrained["exposures"] if pretrained else []), own_exposure],
+        "signatures": renaming.remember(data, problem.level == "graphs"),
     }
 
 

@@ -23,7 +23,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.schema import Target
 
 if TYPE_CHECKING:
-    from lit_gnn.data.problems.base import Problem
+    from lit_gnn.data.problems.definition import Definition
 
 
 @dataclass
@@ -52,7 +52,7 @@ class _Read:
     kind: str  # of the split
 
 
-def fit(problem: "Problem") -> Prepared:
+def fit(problem: "Definition") -> Prepared:
     if problem.graph.absent:
         raise UserError(problem.graph.absent[0])
     drawn = _split_kind(problem)
@@ -81,7 +81,7 @@ def fit(problem: "Problem") -> Prepared:
     return data
 
 
-def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
+def restore(problem: "Definition", stored: dict[str, Any]) -> Prepared:
     """Nothing is fitted: the split and the encoders are the checkpoint's."""
     read = _read(problem, stored["record"]["kind"])
     if stored["shape"] != read.layout.shape():
@@ -99,7 +99,7 @@ def restore(problem: "Problem", stored: dict[str, Any]) -> Prepared:
     return _encode(problem, read, parts, preprocessor, stored["learnt"])
 
 
-def _split_kind(problem: "Problem") -> str:
+def _split_kind(problem: "Definition") -> str:
     split, given = problem.split, problem.has_own_split(problem.graph)
     if split.obeys_run:
         split, given = split.of_run(record.read_kind(str(split.file))), True
@@ -112,7 +112,7 @@ def _split_kind(problem: "Problem") -> str:
     return "public" if kind == "time" and own_parts else kind
 
 
-def _read(problem: "Problem", kind: str) -> _Read:
+def _read(problem: "Definition", kind: str) -> _Read:
     graph = replace(problem.graph, notes=list(problem.graph.notes), types=list(map(replace, problem.graph.types)))
     edges, edge_of_row = (
         (every_row(graph), None) if problem.keeps_every_row(kind) else merge_repeats(graph, problem.device)
@@ -131,7 +131,7 @@ def _read(problem: "Problem", kind: str) -> _Read:
     return _Read(graph, layout, edge_of_row, subject, kind)
 
 
-def _order_parts(problem: "Problem", read: _Read, parts: Parts, drawn: str) -> None:
+def _order_parts(problem: "Definition", read: _Read, parts: Parts, drawn: str) -> None:
     """Makes parts that were `drawn` in any way into a time split's."""
     time, notes = read.subject.time, read.graph.notes
     assert time is not None
@@ -150,7 +150,7 @@ def _order_parts(problem: "Problem", read: _Read, parts: Parts, drawn: str) -> N
         notes.append(f"{int(late.sum()):,} labels are known only after the next part begins, and are not scored.")
 
 
-def _new_parts(problem: "Problem", read: _Read, kind: str) -> Parts:
+def _new_parts(problem: "Definition", read: _Read, kind: str) -> Parts:
     subject, given, level = read.subject, read.subject.given, problem.level
     if problem.split.obeys_run:
         table, keys = problem.file_keys(read.layout, read.kind)
@@ -165,7 +165,7 @@ def _new_parts(problem: "Problem", read: _Read, kind: str) -> Parts:
     return parts
 
 
-def _check_filled(problem: "Problem", parts: Parts, subject: Subject) -> None:
+def _check_filled(problem: "Definition", parts: Parts, subject: Subject) -> None:
     for stage in STAGES:
         if not len(parts.items(stage)):
             raise UserError(
@@ -175,7 +175,7 @@ def _check_filled(problem: "Problem", parts: Parts, subject: Subject) -> None:
             )
 
 
-def _fit_preprocessor(problem: "Problem", read: _Read, parts: Parts) -> Preprocessor:
+def _fit_preprocessor(problem: "Definition", read: _Read, parts: Parts) -> Preprocessor:
     graphs = parts.part == TRAIN if problem.level == "graphs" else None
     if (pretrained := problem.request.pretrained) is not None:  # its first layer expects its own features
         theirs = Preprocessor.from_state(pretrained["preprocessor"], problem.features.text_model)
@@ -201,7 +201,7 @@ def _fit_preprocessor(problem: "Problem", read: _Read, parts: Parts) -> Preproce
 
 
 def _encode(
-    problem: "Problem", read: _Read, parts: Parts, preprocessor: Preprocessor, learnt: dict[str, Any]
+    problem: "Definition", read: _Read, parts: Parts, preprocessor: Preprocessor, learnt: dict[str, Any]
 ) -> Prepared:
     graph, layout, subject = read.graph, read.layout, read.subject
     x = preprocessor.node_features(graph, layout.node_keys)
