@@ -3,6 +3,7 @@
 Every call does the step's work exactly once, so the first calls are both real steps and the trials.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,18 +36,37 @@ class CudaGraphs:
         """Libraries set up their workspaces for each stream, which they may not do during capture."""
         main = torch.cuda.current_stream()
         self.stream.wait_stream(main)
-        with torch.cuda.stream(self.stream):
-            yield
-        main.wait_stream(self.stream)
+        try:
+            with torch.cuda.stream(self.stream):
+                yield
+        finally:
+            main.wait_stream(self.stream)
 
     def record(self, function: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         """A way to run the function's kernels, and the tensors that each run fills."""
         graph = torch.cuda.CUDAGraph()
-        # Other threads, such as the one that watches DDP, may go on using the card.
-        with self.on_own_stream(), torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            result = function()
+        try:
+            with self._capturing(graph, self.pool):
+                result = function()
+        except RuntimeError:
+            # In torch 2.11 a failed capture leaves the random generator unusable, until another capture ends.
+            with self._capturing(torch.cuda.CUDAGraph(), None):
+                torch.zeros(1, device=self.stream.device)
+            raise
         self.latest = graph
         return graph.replay, result
+
+    @contextmanager
+    def _capturing(self, graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+        collects = gc.isenabled()
+        gc.disable()  # freeing an earlier run's graph would spoil this capture
+        try:
+            # Other threads, such as the one that watches DDP, may go on using the card.
+            with self.on_own_stream(), torch.cuda.graph(graph, pool, self.stream, capture_error_mode="thread_local"):
+                yield
+        finally:
+            if collects:
+                gc.enable()
 
 
 @dataclass
@@ -98,8 +118,7 @@ class CapturedStep:
         if self.refused:
             return self.step(*values)
         arguments = Arguments(values)
-        # A callback may freeze weights, or give them new memory.
-        key = arguments.layout, *((weight.data_ptr(), weight.requires_grad) for weight in self.module.parameters())
+        key = arguments.layout, _state_of(self.module)
         layout = self.layouts.get(key)
         if layout is None:
             if len(self.layouts) < MAX_LAYOUTS:
@@ -133,9 +152,10 @@ class CapturedStep:
         return layout.graph.run(arguments)
 
     def _try(self, layout: _Layout, arguments: Arguments) -> Result:
+        before = _state_of(self.module)
         with self.graphs.on_own_stream(), Trial() as trial:
             result = self._run(arguments)
-        layout.steady = not trial.waits and trial.calls == layout.last_calls
+        layout.steady = not trial.waits and trial.calls == layout.last_calls and _state_of(self.module) == before
         layout.last_calls, layout.trials = trial.calls, layout.trials + 1
         if not layout.steady and layout.trials >= MAX_TRIALS:
             self._refuse(f"it waits for the device in {trial.waits[0]}" if trial.waits else "its calls keep changing")
@@ -145,7 +165,12 @@ class CapturedStep:
         constants = {place: part for place, part in enumerate(own.parts) if part is given.parts[place]}
         tensors = {place: part for place, part in enumerate(own.parts) if isinstance(part, Tensor)}
         slots = {place: tensor for place, tensor in tensors.items() if place not in constants}
-        return _Graph(*self.graphs.record(lambda: self._run(own)), constants, slots)
+
+        def run_as_tried() -> Result:
+            with Trial():  # under a dispatch mode, torch picks formulas for some gradients that do not wait
+                return self._run(own)
+
+        return _Graph(*self.graphs.record(run_as_tried), constants, slots)
 
     def _run(self, arguments: Arguments) -> Result:
         kind = self.device.type
@@ -170,6 +195,15 @@ class CapturedStep:
     def _refuse_new_layouts(self) -> None:
         if not self.replays:
             self._refuse("the shapes of its batches keep changing")
+
+
+def _state_of(module: nn.Module) -> tuple:
+    """What Python may change behind a graph's back: the modes, what is frozen, and where the tensors lie."""
+    parts = list(module.modules())
+    tensors = [
+        one for part in parts for one in (*part._parameters.values(), *part._buffers.values()) if one is not None
+    ]
+    return *(part.training for part in parts), *((one.data_ptr(), one.requires_grad) for one in tensors)
 
 
 class _AsForward(nn.Module):

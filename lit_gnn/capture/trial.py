@@ -18,7 +18,10 @@ def would_wait(operation: Any, args: tuple, kwargs: dict[str, Any], tensors: lis
     name = operation.overloadpacket.__name__
     if name == "lift_fresh":  # a tensor made from Python's or NumPy's values; a lone number stays on the host
         return args[0].dim() > 0 or not args[0].is_cpu
-    reads_host = name in ("_to_copy", "copy_") or any(tensor.dim() and tensor.is_cpu for tensor in tensors)
+    # Other calls hand a lone number from the host to their kernel. These copy it over first.
+    reads_host = name in ("_to_copy", "copy_", *TAKES_MASKS) or any(
+        tensor.dim() and tensor.is_cpu for tensor in tensors
+    )
     if reads_host and len({tensor.device for tensor in tensors}) > 1:
         return True
     if name in TAKES_MASKS:
@@ -43,7 +46,10 @@ class Trial(TorchDispatchMode):
         tensors = [value for value in (*given, *tree_leaves(result)) if isinstance(value, Tensor)]
         if would_wait(operation, args, kwargs, tensors):
             self.waits.append(operation.overloadpacket.__name__)
-        self.calls.append((operation, *map(_outline, given)))
+        # A graph would keep the present value of a lone number from the host, as it does a Python number's.
+        mixes_devices = len({tensor.device for tensor in tensors}) > 1
+        numbers = [tensor.item() for tensor in tensors if mixes_devices and tensor.is_cpu and not tensor.dim()]
+        self.calls.append((operation, *map(_outline, given), *numbers))
         return result
 
 
