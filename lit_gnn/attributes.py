@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
+
 Level = str  # nodes, edges or graphs
 
 
@@ -24,12 +26,12 @@ class Attributes:
 
     def take(self, level: Level, rows: Tensor) -> "Attributes":
         """With only these rows of one level."""
-        return self._changed(level, lambda values: values[rows.to(values.device)])
+        return self._changed(level, lambda values: values[gpu.send(rows, values.device)])
 
     def to(self, device: torch.device) -> "Attributes":
         moved = self
         for level in vars(self):
-            moved = moved._changed(level, lambda values: values.to(device))
+            moved = moved._changed(level, lambda values: gpu.send(values, device))
         return moved
 
     def with_batch(self, graph_index: Tensor) -> "Attributes":

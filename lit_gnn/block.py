@@ -204,7 +204,7 @@ class Block:
 
     def to(self, device: torch.device) -> "Block":
         """Moves a whole graph."""
-        edge_attr, channel = (None if t is None else t.to(device) for t in (self.edge_attr, self.channel))
+        edge_attr, channel = (None if t is None else gpu.send(t, device) for t in (self.edge_attr, self.channel))
         edges, named = self.edges.to(device), self.attributes.to(device)
         return Block(edges, edge_attr=edge_attr, channel=channel, channels=self.channels, attributes=named)
 

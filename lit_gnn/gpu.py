@@ -16,6 +16,7 @@ from torch import Tensor
 SWITCH = "LIT_GNN_FAST_GPU"
 DEVICE_TYPE = "cuda"  # tests set "cpu", to run the same code without a card
 MIN_SORTED, SORT_COPIES = 2**22, 8
+MOST_PINNED = 2**28  # bytes. A larger tensor is sent once, and pinning it would take longer than the wait.
 
 
 def switched_on() -> bool:
@@ -43,26 +44,32 @@ def free_bytes(device: torch.device) -> int:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`. A copy from ordinary host memory would wait for all the work that the card has queued."""
-    if tensor.is_cpu and device.type == "cuda" and is_fast(device):
+    if device.type == "cuda" and is_fast(device) and tensor.is_cpu and tensor.nbytes <= MOST_PINNED:
         # Pinning keeps the strides: it fails on an expanded tensor, and a sliced one would travel unpinned.
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def send_rows(matrix: Tensor, index: Tensor, device: torch.device) -> Tensor:
+    """Rows of a host matrix, gathered straight into the memory that they are sent from."""
+    rows = torch.empty(len(index), matrix.size(1), dtype=matrix.dtype, pin_memory=device.type == "cuda")
+    return torch.index_select(matrix, 0, index, out=rows).to(device, non_blocking=True)
 
 
 def generator(device: torch.device, seed: int) -> torch.Generator:
     return torch.Generator(device).manual_seed(seed)
 
 
-def fetch_later(tensor: Tensor) -> Callable[[], Tensor]:
-    """Starts a copy to the host. The function returned waits for that copy, and not for the work queued after it."""
-    if tensor.is_cpu:
-        return lambda: tensor
-    copy, copied = tensor.to("cpu", non_blocking=True), torch.cuda.Event()
+def fetch_later(*tensors: Tensor) -> Callable[[], list[Tensor]]:
+    """Starts copies to the host. The function returned waits once for them, and not for the work queued after them."""
+    if all(tensor.is_cpu for tensor in tensors):
+        return lambda: list(tensors)
+    copies, copied = [tensor.to("cpu", non_blocking=True) for tensor in tensors], torch.cuda.Event()
     copied.record()
 
-    def finish() -> Tensor:
+    def finish() -> list[Tensor]:
         copied.synchronize()
-        return copy
+        return copies
 
     return finish
 

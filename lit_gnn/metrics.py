@@ -58,7 +58,7 @@ def filtered_ranks(scores: Tensor, answer: Tensor, known: Pattern) -> Tensor:
     Overwrites `scores`.
     """
     own = scores.gather(1, answer.unsqueeze(1))
-    scores[known.row, known.col] = -torch.inf
+    scores[known.row, known.col] = scores.new_full((), -torch.inf)  # a GPU would wait to be sent a plain number
     scores.scatter_(1, answer.unsqueeze(1), -torch.inf)
     rivals = scores.sub_(own).sign_().add_(1).sum(1) / 2  # a better score counts 1, and a tie a half
     return 1 + rivals.masked_fill(~own.squeeze(1).isfinite(), torch.nan).float()

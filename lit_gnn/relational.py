@@ -56,12 +56,17 @@ class Relational:
         exists = torch.zeros(self.channels * count, dtype=torch.bool, device=group.device).index_fill_(0, group, True)
         exists = exists.view(self.channels, count)
         sizes = exists.sum(1)
-        tile = min(max(int(sizes.sum()) // (8 * self.channels), LEAST_TILE), MOST_TILE)
+        # Counting would wait for a GPU, so there the tiles are as many as the sums could need at most.
+        is_bounded = gpu.is_fast(group.device)
+        sums = min(len(group), exists.numel()) if is_bounded else int(sizes.sum())
+        tile = min(max(sums // (8 * self.channels), LEAST_TILE), MOST_TILE)
         tiles = (sizes + tile - 1) // tile
-        tiles[0] = tiles[0].clamp(min=1)  # a block with no edges still needs a product
-        starts = offsets(tiles) * tile
-        row_of = exists.cumsum(1).add_(starts[:-1].unsqueeze(1) - 1)
-        rows = int(starts[-1])
-        gather = self.edges.take(*Pattern.of(row_of.flatten()[group], pattern.col, rows, pattern.num_cols))
-        scatter = Sparse(Pattern(offsets(exists.sum(0)), row_of.t()[exists.t()], rows))
-        return gather, torch.repeat_interleave(tiles), scatter
+        total = sums // tile + self.channels if is_bounded else max(int(tiles.sum()), 1)
+        tiles[-1] += total - tiles.sum()
+        row_of = exists.cumsum(1).add_(offsets(tiles)[:-1].unsqueeze(1) * tile - 1).flatten()[group]
+        rows = torch.arange(total * tile, device=group.device)
+        gather = self.edges.take(*Pattern.of(row_of, pattern.col, len(rows), pattern.num_cols))
+        # A row of padding holds zeros, so any destination may take it.
+        destination = (rows % count).scatter_(0, row_of, pattern.row)
+        scatter = Sparse(Pattern.of(destination, rows, count, len(rows))[0])
+        return gather, torch.repeat_interleave(tiles, output_size=total), scatter

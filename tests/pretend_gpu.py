@@ -58,6 +58,8 @@ class PretendCard(TorchFunctionMode):
         if name == "pin_memory":
             assert not on_card, "only the host's memory can be pinned"
             return mark(args[0].clone(), "pinned")
+        if kwargs.pop("pin_memory", False):
+            return mark(function(*args, **kwargs), "pinned")
         if torch.device(kwargs.get("device") or "cpu") == CARD:
             self.waits += [name] * (name in ("tensor", "as_tensor"))
             return mark(function(*args, **kwargs | {"device": "cpu"}).clone(), "on_card")

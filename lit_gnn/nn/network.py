@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_gnn import gpu
 from lit_gnn.errors import UserError
 from lit_gnn.nn.blend import mix
 from lit_gnn.nn.dense import store_by_feature
@@ -54,7 +55,7 @@ class Network(nn.Module):
         if self.trees is None or batch.columns is None:
             return found
         if batch.of_trees is None:  # validation's batches come again each epoch
-            batch.of_trees = self.trees(batch.columns).to(found.device)
+            batch.of_trees = gpu.send(self.trees(batch.columns), found.device)
         return torch.cat([found, batch.of_trees.view(len(found), -1, found.size(2))], 1)
 
     def decode(self, z: Tensor, batch: Batch) -> Tensor:

@@ -1,6 +1,6 @@
 """Sparse matrices and their products. Each device's kernels stand behind the same functions."""
 
-from lit_gnn.sparse.features import Features, Hosted, Joined, as_matrix, first_columns, join
+from lit_gnn.sparse.features import Features, Hosted, Joined, as_matrix, first_columns, join, send
 from lit_gnn.sparse.matrix import Sparse, pair_dot
 from lit_gnn.sparse.pattern import Pattern, offsets, places_in_runs, spans
 
@@ -16,5 +16,6 @@ __all__ = [
     "offsets",
     "pair_dot",
     "places_in_runs",
+    "send",
     "spans",
 ]

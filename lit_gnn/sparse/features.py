@@ -27,7 +27,7 @@ class Joined:
         return torch.cat([part.to_dense() for part in self.parts], 1)
 
     def to(self, device: torch.device) -> "Joined":
-        return Joined([part.to(device) for part in self.parts])
+        return Joined([send(part, device) for part in self.parts])
 
     def __getitem__(self, index: Tensor) -> "Joined":
         return Joined([part[index] for part in self.parts])
@@ -52,7 +52,7 @@ class Hosted(Joined):
 
     def rows(self, index: Tensor, index_on_host: Tensor) -> Tensor:
         found = [
-            gpu.send(part.index_select(0, index_on_host), self.device) if _is_on_host(part) else part[index].to_dense()
+            gpu.send_rows(part, index_on_host, self.device) if _is_on_host(part) else part[index].to_dense()
             for part in self.parts
         ]
         return found[0] if len(found) == 1 else torch.cat(found, 1)
@@ -72,6 +72,11 @@ def _is_on_host(part: Tensor | Sparse) -> TypeGuard[Tensor]:
 
 
 Features = Tensor | Sparse | Joined
+
+
+def send(x: Any, device: torch.device) -> Any:
+    """`gpu.send` for features of any form."""
+    return gpu.send(x, device) if isinstance(x, Tensor) else x.to(device)
 
 
 def join(*matrices: Features) -> Features:

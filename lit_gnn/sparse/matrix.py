@@ -79,7 +79,7 @@ class Sparse:
         return weights.new_zeros(self.shape[0] * self.shape[1]).index_add_(0, places, weights).view(self.shape)
 
     def to(self, device: torch.device) -> "Sparse":
-        values = None if self.values is None else self.values.to(device)
+        values = None if self.values is None else gpu.send(self.values, device)
         return Sparse(self.pattern.to(device), values, self.symmetric)
 
     def __getitem__(self, index: Tensor) -> "Sparse":

@@ -128,4 +128,4 @@ class Pattern:
         return values.new_zeros(self.num_rows, values.size(1)).index_add_(0, self.row, values)
 
     def to(self, device: torch.device) -> "Pattern":
-        return Pattern(self.rowptr.to(device), self.col.to(device), self.num_cols)
+        return Pattern(gpu.send(self.rowptr, device), gpu.send(self.col, device), self.num_cols)

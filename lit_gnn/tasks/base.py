@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import copy
 from functools import reduce
 from typing import Any, Self
@@ -104,19 +105,24 @@ class Task(Buildable):
         self.epoch_metrics.update(metrics)
         self.publish(metrics)
 
-    def _record_training(self) -> None:
-        """The epoch's mean losses so far. Validation asks first, since callbacks may decide as it ends."""
-        if not (means := self._losses.new_means()):
+    def _training_means(self) -> Tensor:
+        """The epoch's mean losses so far, over all ranks. Empty if no step has come since the last call."""
+        means = self._losses.new_means()
+        return torch.empty(0) if means is None else self.trainer.strategy.reduce(means)
+
+    def _record_training(self, means: Tensor) -> None:
+        """Validation does so first, since callbacks may decide as it ends."""
+        if not len(means):
             return
         metrics: dict[str, float] = {"epoch": self.current_epoch}
-        for name, mean in means.items():
-            metrics[f"train/{name}"] = value = float(self.trainer.strategy.reduce(mean))
+        for name, value in zip(self._losses.names, means.tolist(), strict=True):
+            metrics[f"train/{name}"] = value
             if not math.isfinite(value):
                 raise Diverged(f"The {name} became {value} in epoch {self.current_epoch}. {NOT_FINITE}")
         self._record(metrics)
 
     def on_train_epoch_end(self) -> None:
-        self._record_training()
+        self._record_training(self._training_means())
         self._losses = EpochLosses()
         if self.lr_interval == "epoch":
             step_after_epoch(self.trainer, self.epoch_metrics.get(f"val/{self.monitor}"))
@@ -168,6 +174,13 @@ class Task(Buildable):
         self.forget_embeddings()
         if self.trainer.world_size > 1:
             out, y = out[items.argsort()], y[items.argsort()]
+        # A loss of the user's own may hold tensors that only the device has.
+        has_usual_loss = self.own_loss is None and type(self).loss is Task.loss
+        found = out, y, self._training_means()
+        with self._captured.on_host(*found) if self._captured and has_usual_loss else nullcontext(found) as ready:
+            self._conclude(stage, *ready)
+
+    def _conclude(self, stage: str, out: Tensor, y: Tensor, training_means: Tensor) -> None:
         if not out.isfinite().all():
             raise Diverged(f"The model's outputs became NaN or infinite in epoch {self.current_epoch}. {NOT_FINITE}")
         fitting, shares = self.trainer.state.fn == "fit", self.network.shares
@@ -182,6 +195,7 @@ class Task(Buildable):
             self.log_dict({f"{stage}/{name}": value for name, value in self.scores[stage].items()})
         elif not self.trainer.sanity_checking:
             self._watch(self.scored[stage].out, y)
+            self._record_training(training_means)
 
     def _watch(self, out: Tensor, y: Tensor) -> None:
         """Each epoch needs the loss and the monitored metrics only."""
@@ -191,7 +205,6 @@ class Task(Buildable):
         if self.monitor not in values:
             raise UserError(f"The validation part has too few classes for {self.monitor}. Use --model.monitor loss.")
         self._record({f"val/{name}": value for name, value in values.items()})
-        self._record_training()
 
     def on_validation_epoch_end(self) -> None:
         self._end_stage("val")

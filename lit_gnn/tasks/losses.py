@@ -5,8 +5,10 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from lit_gnn import gpu
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.nn.importing import imported
 from lit_gnn.schema import Target
@@ -62,11 +64,20 @@ class EpochLosses:
             self._steps[name].append((loss.detach(), items))
         self._has_news = True
 
-    def new_means(self) -> dict[str, Any]:
-        """Over all items so far; nothing if no step has come since the last call."""
+    def new_means(self) -> Tensor | None:
+        """Each of the `names` over all items so far; None if no step has come since the last call."""
         has_news, self._has_news = self._has_news, False
-        return {
-            name: sum(loss * items for loss, items in steps) / sum(items for _, items in steps)
-            for name, steps in self._steps.items()
-            if has_news
-        }
+        if not has_news:
+            return None
+        return torch.stack([_mean(*zip(*steps, strict=True)) for steps in self._steps.values()])
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._steps)
+
+
+def _mean(losses: tuple[Tensor, ...], items: tuple[int, ...]) -> Tensor:
+    if len(losses) == 1:
+        return losses[0].float()
+    weights = gpu.send(torch.tensor(items, dtype=torch.float32), losses[0].device)
+    return (torch.stack(losses) * weights).sum() / sum(items)

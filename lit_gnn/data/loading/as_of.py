@@ -13,7 +13,7 @@ from lit_gnn.data.loading.samplers import Sampler
 from lit_gnn.data.past.timeline import ranges
 from lit_gnn.data.past.ways import Past, Seen, TimedFeatures
 from lit_gnn.schema import Inputs
-from lit_gnn.sparse import Features, Pattern, Sparse, join, offsets
+from lit_gnn.sparse import Features, Pattern, Sparse, join, offsets, send
 
 USUAL_FANOUT = [8, 4, 2]  # the latest edges of each relation and direction, by hop; further hops follow none
 
@@ -58,12 +58,13 @@ class AsOf(Sampler):
         for targets, sources in zip(ends[-2::-1], ends[::-1], strict=False):
             rowptr = whole.edges.pattern.rowptr[: targets + 1]
             entries = torch.arange(int(rowptr[-1]))
-            block = whole.take(Pattern(rowptr, whole.edges.pattern.col[entries], sources), entries).to(self.device)
+            block = whole.take(Pattern(rowptr, whole.edges.pattern.col[entries], sources), entries)
             block.attributes = block.attributes.take("nodes", torch.arange(sources))
-            block.stretch = None if whole.stretch is None else whole.stretch[:targets].to(self.device)
-            block.gcn_scale = whole.gcn_scale[:sources].to(self.device)
+            block = block.to(self.device)
+            block.stretch = None if whole.stretch is None else send(whole.stretch[:targets], self.device)
+            block.gcn_scale = send(whole.gcn_scale[:sources], self.device)
             blocks.append(block)
-        return Inputs(forest.x.to(self.device), blocks), forest.roots.to(self.device)
+        return Inputs(send(forest.x, self.device), blocks), send(forest.roots, self.device)
 
     def nodes_of_rows(self, forest: Forest) -> Tensor:
         """The graph's node in each row of the inputs."""
@@ -78,8 +79,8 @@ class AsOf(Sampler):
         block = forest.block.take(*Pattern.of(row[pattern.row], row[pattern.col], count, count))
         block.attributes = block.attributes.take("nodes", order)
         graphs = Sparse(Pattern(offsets(trees.bincount()), torch.arange(count), count))
-        inputs = Inputs(forest.x[order].to(self.device), [block.to(self.device)], graphs.to(self.device))
-        return inputs, row[forest.roots].to(self.device)
+        inputs = Inputs(send(forest.x[order], self.device), [block.to(self.device)], graphs.to(self.device))
+        return inputs, send(row[forest.roots], self.device)
 
     def grow(self, examples: Examples) -> Forest:
         past, query = self.past, examples.query

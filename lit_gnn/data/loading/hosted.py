@@ -35,7 +35,7 @@ class Gathering:
         self.x, self.nodes, self.fetch = x, nodes, gpu.fetch_later(nodes)
 
     def finish(self) -> Features:
-        return self.x.rows(self.nodes, self.fetch())
+        return self.x.rows(self.nodes, *self.fetch())
 
 
 def gathered_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.problems.link import LinkProblem
@@ -32,7 +33,7 @@ def slates(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
             mine.weight = mine.weight * (batcher.rank < slated.count)
             batch = alone.batch(view, mine, generator)
             filler = (0, batch.query.size(1) - len(rows))  # where the sampler has added one
-            padded = [F.pad(values[rows], filler).to(problem.device) for values in (slated.slate, slated.stands_for)]
+            padded = [gpu.send(F.pad(one[rows], filler), problem.device) for one in (slated.slate, slated.stands_for)]
             batch.slates, batch.supervised = Slates(padded[0], padded[1], slated.count), slated.count
             yield batch
 
@@ -49,6 +50,6 @@ def searching(problem: LinkProblem, stage: str, sources: Tensor, search: Search,
             asked.describe, asked.nearby = problem.describer(view), problem.describer(view).nearby
         for mine, size in (chunk.shard(rank, ranks) for chunk in chunks):
             assert mine.items is not None
-            yield Batch(view.inputs, mine.query.to(problem.device), mine.items, size, search=asked)
+            yield Batch(view.inputs, gpu.send(mine.query, problem.device), mine.items, size, search=asked)
 
     return Batches(batches, len(chunks))
