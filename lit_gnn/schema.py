@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -170,6 +170,14 @@ class Slates:
     count: int
 
 
+class Shortlist(NamedTuple):
+    """Each question's likeliest new answers."""
+
+    nodes: Tensor  # [questions, listed]
+    real: Tensor  # [questions, listed] false where a question has too few to fill its list
+    described: Tensor  # [questions, listed, item features]
+
+
 @dataclass
 class Facts:
     """Makes a batch's items questions about a knowledge graph: `query[0]` holds the anchors, and `y` the relations."""
@@ -178,6 +186,7 @@ class Facts:
     rivals: tuple[Tensor, Tensor] | None = None  # the rows that `answers` counts among, and how many each stands for
     top_k: int | None = None  # to list; unless set, `query[1]` holds the answers to score
     allowed: Tensor | None = None  # [nodes] a mask of those that may be listed
+    shortlist: Callable[[Tensor, Tensor, Tensor], Shortlist] | None = None  # see FactPaths.shortlist
 
 
 @dataclass(eq=False)

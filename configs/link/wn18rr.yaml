@@ -24,6 +24,7 @@ data:
     embed_ids: true
     structure: false
     both_ways: true
+    path_steps: 5
 trainer:
   max_epochs: 12
   check_val_every_n_epoch: 2

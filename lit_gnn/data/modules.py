@@ -33,6 +33,8 @@ from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Needs, Request, Sizes, TreeRows
 
+MOST_PATH_STEPS = 10
+
 
 def _names(target: str | list[str] | None) -> list[str]:
     return [target] if isinstance(target, str) else list(target or [])
@@ -319,15 +321,21 @@ class LinkData(BaseData):
 
 
 class TripleData(BaseData):
-    """The facts of a knowledge graph. A step's items are questions: a node and a relation, with all their answers."""
+    """The facts of a knowledge graph. A step's items are questions: a node and a relation, with all their answers.
+
+    Args:
+        path_steps: The longest paths of facts that help to rerank the likeliest answers; 0 leaves the head alone.
+    """
 
     problem: TripleProblem
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, path_steps: int = 3, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if not 0 <= path_steps <= MOST_PATH_STEPS:
+            raise UserError(f"--data.path_steps must be from 0 to {MOST_PATH_STEPS}, not {path_steps}.")
         if self.loader == "sampled" or self.fanout:
             raise UserError("A fact is ranked against all nodes, so triples take the whole graph, not samples.")
-        self.loader, self.problem = "full", TripleProblem(*self.common)
+        self.loader, self.problem = "full", TripleProblem(*self.common, path_steps=path_steps)
 
     def train_dataloader(self) -> Batches:
         return facts.training(self.batcher, lambda: self.trainer.current_epoch if self.trainer else 0)
@@ -335,8 +343,7 @@ class TripleData(BaseData):
     def val_dataloader(self) -> Batches:
         if self.trainer is None or self.trainer.state.fn != "fit":
             return self.scoring_loader("val")
-        # The usual filter knows the test facts, and these must not pick the epoch.
-        return facts.asking(self.batcher, "val", self.problem.examples("val"), self.problem.answers_before_test())
+        return facts.validating(self.batcher, shortlist=None)
 
     def scoring_loader(self, stage: str) -> Batches:
         return facts.asking(self.batcher, stage, self.problem.examples(stage), self.problem.every_answer)

@@ -1,5 +1,6 @@
 """Completes the facts of a knowledge graph."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 import torch
@@ -10,6 +11,8 @@ from lit_gnn.index import largest
 from lit_gnn.metrics import filtered_ranks
 from lit_gnn.nn import ComplEx, Head, TripleHead
 from lit_gnn.nn.dense import linear
+from lit_gnn.nn.reranker import Reranker
+from lit_gnn.nn.trees import Trees
 from lit_gnn.objectives import Objective
 from lit_gnn.schema import Batch, Sizes, Target
 from lit_gnn.tasks.base import Task
@@ -66,6 +69,10 @@ class TripleTask(Task):
     def make_objective(self, sizes: Sizes) -> Objective:
         return Ranks(sizes.target, self.hits_at)
 
+    def _build_network(self, sizes: Sizes, trees: Trees | None) -> None:
+        super()._build_network(sizes, trees)
+        self.reranker = Reranker(sizes.item_features, 2 * len(sizes.target.classes)) if sizes.item_features else None
+
     @property
     def head(self) -> TripleHead:
         return cast(TripleHead, self.network.head)
@@ -88,9 +95,34 @@ class TripleTask(Task):
         return {"loss": loss, "penalty": penalty} | further
 
     def _scores(self, batch: Batch) -> Tensor:
-        z = self.embed(batch.inputs)
+        z, facts = self.embed(batch.inputs), batch.facts
+        assert facts is not None and batch.y is not None
         with torch.no_grad(), torch.autocast(z.device.type, enabled=False):  # 16 bits would make ties
-            return self.head(z.float(), batch)
+            scores = self.head(z.float(), batch)
+            if self.reranker is None or facts.shortlist is None or not self.reranker.is_fitted:
+                return scores
+            scores = scores.log_softmax(1)
+            return self.reranker(scores, facts.shortlist(scores, batch.query[0], batch.y), batch.y)
+
+    def fit_reranker(self, validation: Iterable[Batch], device: torch.device) -> None:
+        """After training, on batches that lie on `device`."""
+        if (reranker := self.reranker) is None:
+            return
+        home, rows = self.device, []
+        self.to(device).eval()
+        reranker.last.zero_()  # it learns from the head's own scores
+        for batch in validation:
+            facts, (anchor, answer), relation = batch.facts, batch.query, batch.y
+            assert facts is not None and facts.answers is not None and facts.shortlist and relation is not None
+            scores = self._scores(batch).log_softmax(1)
+            nodes, real, described = facts.shortlist(scores, anchor, relation)
+            is_answer, listed = real & (nodes == answer.unsqueeze(1)), scores.gather(1, nodes)
+            scores[facts.answers.row, facts.answers.col] = -torch.inf  # another true answer is no rival
+            listed = torch.where(is_answer, listed, scores.gather(1, nodes).masked_fill(~real, -torch.inf))
+            found = listed, described, relation, is_answer.int().argmax(1)
+            rows.append([column[is_answer.any(1)].cpu() for column in found])
+        reranker.cpu().fit(*map(torch.cat, zip(*rows, strict=True)))
+        self.to(home).forget_embeddings()
 
     def validation_step(self, batch: Batch, index: int) -> None:
         assert batch.facts is not None and batch.facts.answers is not None

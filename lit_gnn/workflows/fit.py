@@ -13,6 +13,7 @@ from pytorch_lightning.profilers import PassThroughProfiler
 
 from lit_gnn.callbacks.checkpoint import early_stop
 from lit_gnn.data.keys import mix, order_of
+from lit_gnn.data.loading import facts
 from lit_gnn.data.loading.batches import Batches
 from lit_gnn.errors import UserError
 from lit_gnn.process import signals
@@ -21,7 +22,7 @@ from lit_gnn.process.waiting import waiting
 from lit_gnn.reports import terminal
 from lit_gnn.saving.checkpoints import save_tensors
 from lit_gnn.saving.files import atomic, write_json
-from lit_gnn.tasks import calibration
+from lit_gnn.tasks import TripleTask, calibration
 from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeued_into, job_mark
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
@@ -106,6 +107,9 @@ def _some_training_items(run: Run) -> Batches:
 def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     model, saver = run.model, run.saver
     model.load_state_dict(saver.best_weights)
+    if isinstance(model, TripleTask):
+        with waiting("Fitting the reranker"):
+            model.fit_reranker(facts.validating(replace(run.data.batcher, rank=0, ranks=1)), run.problem.device)
     # A profiler has given its report, and would repeat it after each further loop.
     run.trainer.profiler = PassThroughProfiler()  # type: ignore[attr-defined]
     loggers, run.trainer.loggers = run.trainer.loggers, []  # this is no further point of the curve

@@ -12,8 +12,9 @@ from lit_gnn.data.keys import mix, order_of
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.answers import Answers
 from lit_gnn.data.problems.base import USUAL_HIDE
-from lit_gnn.data.problems.triple import Answers, TripleProblem
+from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.schema import Batch, Facts, derive_seed
 from lit_gnn.sparse import Pattern
 
@@ -89,6 +90,13 @@ def training(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
 
 def asking(batcher: Batcher, stage: str, examples: Examples, known: Answers | None, **options: object) -> Batches:
     """Batches that score every node for each example. The `known` answers are left out of ranks and lists."""
-    problem = batcher.problem
+    problem = cast(TripleProblem, batcher.problem)
+    options.setdefault("shortlist", problem.shortlister(problem.view(stage)))
     chunks = examples.chunks(max(1, SCORES_AT_ONCE // problem.prepared.layout.num_nodes) * batcher.ranks)
     return Batches(lambda: (_batch(batcher, problem.view(stage), one, known, **options) for one in chunks), len(chunks))
+
+
+def validating(batcher: Batcher, **options: object) -> Batches:
+    """For all that validation chooses. The usual filter knows the test facts, and these must choose nothing."""
+    problem = cast(TripleProblem, batcher.problem)
+    return asking(batcher, "val", problem.examples("val"), problem.answers_before_test(), **options)

@@ -1,7 +1,8 @@
 """Facts of a knowledge graph: which tail completes a head and a relation, and which head a relation and a tail."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,14 +12,18 @@ from torch import Tensor
 from lit_gnn.data.graph import TEST, TRAIN, Graph
 from lit_gnn.data.keys import mix, order_of, pair_keys, text_keys
 from lit_gnn.data.loading.batches import Examples
+from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
+from lit_gnn.data.problems import fact_paths
+from lit_gnn.data.problems.answers import Answers
+from lit_gnn.data.problems.fact_paths import FactPaths
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import splits
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
-from lit_gnn.schema import Target
-from lit_gnn.sparse import Pattern, spans
+from lit_gnn.schema import Shortlist, Sizes, Target
+from lit_gnn.sparse import spans
 
 INVERSE_SHARE = 0.8  # of a relation's facts that stand reversed in another, or in itself
 
@@ -52,6 +57,8 @@ class TripleProblem(PairProblem):
     split_kinds = ("random", "public")
     usual_shares = (0.05, 0.1)
     has_labels = False
+
+    path_steps: int = 0
 
     def subject(self, graph: Graph, layout: Layout, split_kind: str) -> Subject:
         if len(layout.types) > 1 or layout.graph_index is not None or not layout.directed:
@@ -88,7 +95,23 @@ class TripleProblem(PairProblem):
             )
         elif len(fact) and data.parts.kind == "random":
             data.notes.append(f"{len(fact.unique()):,} facts have an exact inverse, and share their part with it.")
-        return {}
+        if not self.path_steps:
+            return {}
+        paths = _paths(data, data.parts.items("train"), self.path_steps)
+        return {"path_steps": self.path_steps, "rules": paths.count_rules(data.layout.node_keys)}
+
+    def sizes(self) -> Sizes:
+        return replace(super().sizes(), item_features=fact_paths.WIDTH if "rules" in self.prepared.learnt else 0)
+
+    def shortlister(self, view: View) -> Callable[[Tensor, Tensor, Tensor], Shortlist] | None:
+        """`FactPaths.shortlist` on the view's facts."""
+        data = self.prepared
+        if "rules" not in data.learnt:
+            return None
+        if view.describer is None:
+            rows = slice(None) if view.edge_mask is None else view.edge_mask
+            view.describer = _paths(data, rows, data.learnt["path_steps"])
+        return partial(view.describer.shortlist, data.learnt["rules"])
 
     def file_keys(self, layout: Layout, split_kind: str) -> tuple[pa.Table, Tensor]:
         table, ends = self._read_split_file(layout)
@@ -106,24 +129,20 @@ class TripleProblem(PairProblem):
         return len(self.prepared.layout.relations)
 
     def both_ways(self, rows: Tensor) -> Examples:
-        """These facts as they stand, and then backwards."""
-        pairs, relation = self.prepared.query[:, rows], self.prepared.y[rows]
-        return Examples(torch.cat([pairs, pairs.flip(0)], 1), torch.cat([relation, relation + self.relation_count]))
+        return Examples(*_both_ways(self.prepared, rows))
 
     def held_out(self, stage: str) -> Examples:
         rows = self.prepared.parts.items(stage)
         return self.both_ways(rows[order_of(self.prepared.keys[rows])])
 
-    def answers(self, rows: Tensor) -> "Answers":
-        examples, layout = self.both_ways(rows), self.prepared.layout
-        assert examples.y is not None
-        return Answers(examples.query, examples.y, layout.num_nodes)
+    def answers(self, rows: Tensor) -> Answers:
+        return Answers(*_both_ways(self.prepared, rows), self.prepared.layout.num_nodes)
 
     @cached_property
-    def every_answer(self) -> "Answers":
+    def every_answer(self) -> Answers:
         return self.answers(torch.arange(len(self.prepared.keys)))
 
-    def answers_before_test(self) -> "Answers":
+    def answers_before_test(self) -> Answers:
         return self.answers((self.prepared.parts.part != TEST).nonzero().squeeze(1))
 
     # Telling the user.
@@ -137,25 +156,15 @@ class TripleProblem(PairProblem):
         return self.name_facts(self.prepared.query[:, rows], self.prepared.y[rows])
 
 
+def _both_ways(data: Prepared, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+    """The ends and the relations of these facts as they stand, and then backwards."""
+    pairs, relation = data.query[:, rows], data.y[rows]
+    return torch.cat([pairs, pairs.flip(0)], 1), torch.cat([relation, relation + len(data.layout.relations)])
+
+
+def _paths(data: Prepared, rows: Tensor | slice, steps: int) -> FactPaths:
+    return FactPaths(Answers(*_both_ways(data, rows), data.layout.num_nodes), 2 * len(data.layout.relations), steps)
+
+
 def _fact_keys(end_keys: Tensor, relation_keys: Tensor) -> Tensor:
     return mix(pair_keys(end_keys[0], end_keys[1], ordered=True), relation_keys)
-
-
-class Answers:
-    """Facts grouped by question: an anchor and a relation."""
-
-    def __init__(self, pairs: Tensor, relation: Tensor, num_nodes: int) -> None:
-        self.num_nodes = num_nodes
-        self.codes, question = (relation * num_nodes + pairs[0]).unique(return_inverse=True)
-        self.anchor, self.relation = self.codes % num_nodes, self.codes // num_nodes
-        # One more row, which is empty, stands for any other question.
-        self.pattern = Pattern.of(question, pairs[1], len(self.codes) + 1, num_nodes)[0]
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def of(self, anchor: Tensor, relation: Tensor) -> Pattern:
-        """[questions, nodes]"""
-        wanted = relation * self.num_nodes + anchor
-        place = torch.searchsorted(self.codes, wanted).clamp(max=len(self) - 1)
-        return self.pattern.rows(torch.where(self.codes[place] == wanted, place, len(self)))[0]
