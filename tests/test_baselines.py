@@ -75,7 +75,7 @@ def test_features_only_learns_what_no_line_can_and_the_verdict_says_so(fit):
     train, test = (nodes.height[split.split == part] for part in ("train", "test"))
     assert results["baselines"]["mean"]["mae"] == pytest.approx((test - train.mean()).abs().mean(), rel=1e-5)
     assert results["baselines"]["features_only"]["r2"] > 0.97
-    assert any(remark.startswith("The GNN does not beat features_only") for remark in results["remarks"])
+    assert any(remark.startswith("The blend does not beat features_only") for remark in results["remarks"])
 
 
 def test_link_baselines_see_training_edges_only(fit):

@@ -188,3 +188,12 @@ def test_odd_names_stay_text_and_fit_in_a_browser(tmp_path):
         assert min(seen["widths"]) > 300
     assert set(ODD) <= set(page["cells"]) and {"$x^$", "_hidden"} <= set(page["texts"])
     assert any(text.startswith("机器") for text in page["texts"]) and "<b>节点1</b>" in explained["texts"]
+
+
+@pytest.mark.parametrize(("shares", "name"), [([1.0, 1.0, 0.0], "GNN"), ([0.0, 0.0, 1.0], "blend")])
+def test_the_model_is_a_gnn_only_if_the_trees_have_no_weight(tmp_path, monkeypatch, shares, name):
+    monkeypatch.setattr("lit_gnn.tasks.calibration.fit_shares", lambda *given: torch.tensor(shares))
+    results, page = fit(tmp_path, "node/tables", "--data.target", "kind", **node_tables(ODD))
+    assert f"{name}, validation" in page
+    assert any("no weight in the blend" in remark for remark in results["remarks"]) == (name == "blend")
+    assert any("The GNN" in remark for remark in results["remarks"]) == (name == "GNN")

@@ -237,3 +237,22 @@ def test_the_report_and_explain_work(flags, item):
     said = float(re.search(r"(-?\d+\.\d{4})\.\n", cli(f"explain --ckpt_path run {item}"))[1])
     row = predict().iloc[5]
     assert said == pytest.approx(row.prediction if "row" in item else max(row.p_ant, row.p_bee), abs=2e-4)
+
+
+def test_dates_find_their_place_among_unix_times_and_are_refused_among_other_numbers():
+    nodes, edges = write_timed()
+    start, flags = pd.Timestamp("2024-01-01"), f"{NODES} --data.labels l.csv"
+    labels = pd.concat([nodes[["id", "kind"]].assign(time=day) for day in (100, 105, 110, 115, 120)])
+    labels.assign(time=start + pd.to_timedelta(labels.time, "D")).to_csv("l.csv", index=False)
+    nodes[["id", "size"]].to_csv("n.csv", index=False)
+    assert "is a date, and the data's times are plain numbers" in fails(f"inspect {flags}")
+
+    def unix(days):
+        return int(start.timestamp()) + days * 86400
+
+    edges.assign(day=unix(edges.day)).to_csv("e.csv", index=False)
+    nodes[["id", "size"]].assign(last_seen_at=unix(nodes.day + 50)).to_csv("n.csv", index=False)
+    problem = prepared(flags).problem
+    assert problem.prepared.time.tolist() == unix(labels.time).tolist()
+    assert problem.read_at("2024-01-11")[0] == problem.read_at(unix(10))[0] == unix(10)
+    assert problem.prepared.preprocessor.nodes[0].table.used_columns() == ["size"]  # the other tells the future

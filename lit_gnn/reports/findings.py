@@ -15,9 +15,23 @@ from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.objectives import Classification, Objective
 from lit_gnn.schema import Batch
 from lit_gnn.tasks import Task
+from lit_gnn.tasks.calibration import chosen
 
 PLOTTED, MAPPED = 20_000, 1000
-MODEL = "GNN"
+SOME_SHARE = 0.005  # of a blend; less is printed as 0.00
+
+
+def network_share(model: Task) -> float:
+    """Of the blend's weight, where the rest is the trees' and their linear model's."""
+    trees, blend = model.network.trees, chosen(model).get("blend", {})
+    return 1.0 if trees is None else sum(share for name, share in blend.items() if name not in trees.names)
+
+
+def name_of(model: Task) -> str:
+    """What the report calls the model. It is a GNN only if it passes messages and trees play no part."""
+    if network_share(model) < 1 - SOME_SHARE:
+        return "blend"
+    return "model" if model.needs.hops == 0 else "GNN"
 
 
 @dataclass
@@ -32,8 +46,10 @@ class Findings:
 
     def __post_init__(self) -> None:
         self.problem = self.batcher.problem
-        self.objective: Objective = self.contenders[MODEL].objective
-        self.out, self.y, self.target = self.contenders[MODEL].out, labels(self.problem, "test"), self.objective.target
+        self.name = name_of(self.model)
+        self.own = self.contenders[self.name]
+        self.objective: Objective = self.own.objective
+        self.out, self.y, self.target = self.own.out, labels(self.problem, "test"), self.objective.target
         self.query, self.some = self.problem.examples("test").query, sample(len(self.y), PLOTTED)
         scored = [name for name in self.objective.metrics if name in self.results["test"]]
         self.metric = next(name for name in [self.model.monitor, self.objective.monitor, *scored] if name in scored)

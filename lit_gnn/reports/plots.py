@@ -10,7 +10,7 @@ from sklearn import metrics
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import sample
-from lit_gnn.reports.findings import MAPPED, MODEL, Findings
+from lit_gnn.reports.findings import MAPPED, Findings
 from lit_gnn.reports.page import shorten
 
 CURVES, NAMED, COLOURED = 8, 20, 9
@@ -161,7 +161,7 @@ def by_degree(found: Findings, axes: Any) -> str:
     for one in found.contenders.values():
         groups = (found.some[mask] for _, mask in bands)
         scores = [one.objective.metric(metric, one.out[rows], found.y[rows]) for rows in groups]
-        axes.plot(np.array(scores, float), "o-", markersize=4, linewidth=2 if one is found.contenders[MODEL] else 1)
+        axes.plot(np.array(scores, float), "o-", markersize=4, linewidth=2 if one is found.own else 1)
     _legend(axes, list(found.contenders))
     axes.figure.subplots_adjust(left=0.16, bottom=0.17)
     axes.set_xticks(range(len(bands)), [name for name, _ in bands], fontsize=7, rotation=20)

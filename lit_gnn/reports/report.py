@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from lit_gnn.baselines.choice import baselines
 from lit_gnn.baselines.contenders import Contender
 from lit_gnn.data.loading.batcher import Batcher
-from lit_gnn.reports.findings import MODEL, Findings
+from lit_gnn.reports.findings import Findings, name_of
 from lit_gnn.reports.giveaway import giveaways
 from lit_gnn.reports.interval import LEVEL, bootstrap
 from lit_gnn.reports.page import PageTable, Plot, draw, write_page
@@ -56,7 +56,7 @@ def add_report(
     problem = batcher.problem
     own = Contender(deepcopy(model.objective).cpu(), model.scored["test"].out.cpu())
     own.by_source = model.by_source["test"] if isinstance(model, LinkTask) else {}
-    found, results["baselines"] = Findings(model, batcher, results, history, {MODEL: own}), {}
+    found, results["baselines"] = Findings(model, batcher, results, history, {name_of(model): own}), {}
     failures: list[str] = []
     attempt, leaks, plots, tables = partial(_attempt, failures=failures), [], [], []
     with attempt("the search for columns that give the target away"):

@@ -7,7 +7,7 @@ import torch
 from lit_gnn.baselines.choice import DESCRIPTIONS
 from lit_gnn.inference.columns import name_labels
 from lit_gnn.objectives import Classification
-from lit_gnn.reports.findings import MODEL, Findings
+from lit_gnn.reports.findings import Findings
 from lit_gnn.reports.page import PageTable
 
 MISTAKES, RELATIONS = 20, 50
@@ -15,7 +15,7 @@ MISTAKES, RELATIONS = 20, 50
 
 def scores(found: Findings, title: str) -> PageTable:
     results, names = found.results, list(found.results["test"])
-    rows = {MODEL: results["test"], **results["baselines"], f"{MODEL}, validation": results["val"]}
+    rows = {found.name: results["test"], **results["baselines"], f"{found.name}, validation": results["val"]}
     caption = " ".join(f"{name}: {DESCRIPTIONS[name]}." for name in results["baselines"])
     if "positive_class" in results:
         caption += f" Precision, recall and F1 are those of '{results['positive_class']}'."

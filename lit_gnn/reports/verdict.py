@@ -5,7 +5,7 @@ import math
 from lit_gnn.baselines.choice import DESCRIPTIONS
 from lit_gnn.baselines.contenders import labels
 from lit_gnn.objectives import LOWER_IS_BETTER
-from lit_gnn.reports.findings import MODEL, Findings
+from lit_gnn.reports.findings import SOME_SHARE, Findings, network_share
 from lit_gnn.reports.interval import clearly_differ
 
 MANY_COLD, FEW_POSITIVES = 0.3, 10
@@ -20,30 +20,34 @@ def verdict(found: Findings, every_baseline_ran: bool) -> list[str]:
     score = results["test"][metric]
     low, high = (interval["low"], interval["high"]) if interval else (score, score)
     spread = f" ({interval['level']:.0%} bootstrap interval {low:.4f} to {high:.4f})" if interval else ""
-    doubts = []
+    ours, doubts = found.name, []
     if (auc := results["test"].get("auroc", 1.0)) < WEAK_AUC:
-        doubts.append(f"The GNN ranks little better than guessing, if at all: its AUC is {auc:.4f}, and a coin's 0.5.")
+        doubts.append(
+            f"The {ours} ranks little better than guessing, if at all: its AUC is {auc:.4f}, and a coin's 0.5."
+        )
     rivals = {name: scores[metric] for name, scores in results["baselines"].items() if metric in scores}
     for name, theirs in rivals.items():
         rival = f"{name} ({DESCRIPTIONS[name]}), whose {metric} is {theirs:.4f}"
         if sign * theirs >= sign * score:
-            doubts.append(f"The GNN does not beat {rival}.")
-        elif not clearly_differ(contenders[MODEL], contenders[name], found.y, metric, high - low):
-            doubts.append(f"The GNN is not clearly better than {rival}: the gap could be luck.")
+            doubts.append(f"The {ours} does not beat {rival}.")
+        elif not clearly_differ(found.own, contenders[name], found.y, metric, high - low):
+            doubts.append(f"The {ours} is not clearly better than {rival}: the gap could be luck.")
     median_mae = results["baselines"].get("median", {}).get("mae", math.inf)
     if metric != "mae" and median_mae <= results["test"].get("mae", 0):
         doubts.append(
-            f"By MAE the GNN does not beat the training median, whose MAE is {median_mae:.4f}. It predicts the mean, "
-            "so that totals add up; for the least MAE, use --model.loss mae."
+            f"By MAE the {ours} does not beat the training median, whose MAE is {median_mae:.4f}. It predicts the "
+            "mean, so that totals add up; for the least MAE, use --model.loss mae."
         )
     lines = [f"Test {metric} is {score:.4f}{spread}.", *doubts]
     if rivals and every_baseline_ran and not doubts:
         best = max(rivals, key=lambda name: sign * rivals[name])
-        lines.append(f"The GNN beats every baseline on {metric}. The best of them is {best}, at {rivals[best]:.4f}.")
+        lines.append(f"The {ours} beats every baseline on {metric}. The best of them is {best}, at {rivals[best]:.4f}.")
     for other in (name for name in results["test"] if name.startswith("recall@") and name != metric):
         recalls = {name: scores[other] for name, scores in results["baselines"].items() if other in scores}
         if recalls and recalls[best := max(recalls, key=recalls.__getitem__)] >= results["test"][other]:
             lines.append(f"Its {other} does not beat that of {best}, which is {recalls[best]:.4f}.")
+    if network_share(found.model) < SOME_SHARE:
+        lines.append("Validation gave the network no weight in the blend, so these are not a GNN's scores.")
     return lines + _cautions(found)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_gnn.data.columns.date import PERIODS
 from lit_gnn.data.past.amounts import DATE_MARK
-from lit_gnn.data.past.clock import counts_seconds
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.past.known_labels import KnownLabels, item_of_node
 from lit_gnn.data.past.streams import Feature, Stream, Values, as_age, windows_for
 from lit_gnn.data.past.timeline import Timeline
@@ -50,7 +50,7 @@ class HistoryFeatures:
         history = HistoryFeatures(past, labels, plan)
         streams = [stream for anchor in history.anchors for stream in history.streams[anchor.type]]
         gaps = {stream.key: None if stream.single else stream.usual_gap(until) for stream in dict.fromkeys(streams)}
-        in_seconds = counts_seconds(data.layout)
+        in_seconds = Clock.of(data.layout).counts_seconds
         plan["windows"] = {name: windows_for(gap, in_seconds) for name, gap in gaps.items()}
         span = until - float(data.time[rows].min())
         plan["usual_gap"] = float(np.median([gap for gap in gaps.values() if gap] or [span / 100 or 1.0]))

@@ -14,7 +14,7 @@ from torch import Tensor
 from lit_gnn.data.columns.labels import UNKNOWN
 from lit_gnn.data.graph import Graph, Items, Source
 from lit_gnn.data.loading import cache
-from lit_gnn.data.past.clock import read_span
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
@@ -99,7 +99,7 @@ class Definition(ABC):
 
     def delay(self, layout: Layout) -> float | None:
         """How long after an item's time its label is known; None where nothing tells."""
-        return None if self.label_delay is None else read_span(self.label_delay, layout, "--data.label_delay")
+        return None if self.label_delay is None else Clock.of(layout).span(self.label_delay, "--data.label_delay")
 
     def assign(self, subject: Subject, layout: Layout, split_kind: str) -> Parts:
         if split_kind == "time":

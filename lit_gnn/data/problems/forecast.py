@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_gnn.data.graph import Column, Graph, Items
 from lit_gnn.data.keys import Texts, mix, node_keys
-from lit_gnn.data.past.clock import read_span
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.prepared import Layout, Parts, Prepared
 from lit_gnn.data.problems.labels import targets, timed_labels
 from lit_gnn.data.problems.labels.timed_labels import TimedLabels
@@ -22,7 +22,7 @@ from lit_gnn.data.problems.splitting import record
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.windows import WindowQuery
 from lit_gnn.data.tables.cells import as_text, reject
-from lit_gnn.data.tables.moments import read_moments, show_moment
+from lit_gnn.data.tables.moments import show_moment
 from lit_gnn.data.tables.reading import TableLike, files_of, read_table
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError
@@ -65,12 +65,7 @@ class ForecastProblem(NodeProblem):
     def delay(self, layout: Layout) -> float | None:
         """A query's label is known once its window has ended."""
         delay = super().delay(layout)
-        return delay if self.query is None else self._horizon(layout) + (delay or 0.0)
-
-    def _horizon(self, layout: Layout) -> float:
-        if not (horizon := read_span(str(self.horizon), layout, "--data.horizon")):
-            raise UserError("--data.horizon must be longer than 0.")
-        return horizon
+        return delay if self.query is None else Clock.of(layout).horizon(self.horizon) + (delay or 0.0)
 
     # Reading the labels.
 
@@ -88,7 +83,7 @@ class ForecastProblem(NodeProblem):
         names = ["time", *self.target_names]
         table = read_table(self.labels, source.encoding, names=names, title="the labels DataFrame")
         key = Column("id", ids, "the graph, node {}".format)
-        return timed_labels.from_table(table, key, key_names, getattr(source, "time", None), graph.dated)
+        return timed_labels.from_table(table, key, key_names, getattr(source, "time", None), Clock.of(graph))
 
     def _with_known_ids(self, labels: TimedLabels, graph: Graph, place: int) -> TimedLabels:
         """A later export may lack rows that training had labels for. Any other unknown id is a mistake."""
@@ -107,7 +102,7 @@ class ForecastProblem(NodeProblem):
     def _from_query(self, graph: Graph, layout: Layout, place: int) -> TimedLabels:
         if not isinstance(graph, DatabaseGraph):
             raise UserError("--data.query needs a database: use --config node/database, or else --data.labels.")
-        horizon, name = self._horizon(layout), graph.types[place].name
+        horizon, name = Clock.of(layout).horizon(self.horizon), graph.types[place].name
         query = WindowQuery(graph.contents.tables, graph.dated, str(self.query), name)
         # A later export keeps training's windows, so that each label keeps its part.
         first = None if self.restored is None else self.restored["learnt"]["first_window"]
@@ -179,7 +174,7 @@ class ForecastProblem(NodeProblem):
 
     def file_keys(self, layout: Layout, split_kind: str) -> tuple[pa.Table, Tensor]:
         table = record.read_split_file(str(self.split.file), ["id", "time"])
-        time = read_moments(Column("time", table["time"], f"{self.split.file}, row {{}}".format), layout.dated)
+        time = Clock.of(layout).times(Column("time", table["time"], f"{self.split.file}, row {{}}".format))
         return table, question_keys(super().file_keys(layout, split_kind)[1], time)
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
@@ -190,15 +185,7 @@ class ForecastProblem(NodeProblem):
 
     def read_at(self, at: Any) -> tuple[float, str]:
         """The time on the graph's clock, and as the outputs show it."""
-        layout = self.prepared.layout
-        column = Column("--at", pa.chunked_array([[str(at).strip()]]), lambda _: "The options")
-        try:
-            time = float(read_moments(column, layout.dated)[0])
-        except UserError:
-            time = np.nan
-        if not np.isfinite(time):
-            raise UserError(f"--at {at} is not a time. Write it like {self.name_items(torch.tensor([0]))['time'][0]}.")
-        return time, str(at).strip().removesuffix(" 00:00:00")
+        return Clock.of(self.prepared.layout).moment(at, "--at"), str(at).strip().removesuffix(" 00:00:00")
 
     @property
     def entity_nodes(self) -> slice:

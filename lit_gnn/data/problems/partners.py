@@ -9,9 +9,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.data.edges import every_row
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, VAL, Column, Graph, Items, NodeType
-from lit_gnn.data.past.clock import read_moment, read_span, with_times
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems.labels.timed_labels import take_ids
 from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
@@ -61,9 +60,7 @@ class PartnerProblem(RecommendProblem):
         database = replace(graph, notes=list(graph.notes), types=list(map(replace, graph.types)))
         contents, entity = database.contents, database.contents.table(self.entity, "--data.entity")
         query = WindowQuery(contents.tables, database.dated, self.query, entity.name)
-        horizon = read_span(str(self.horizon), _clock(database), "--data.horizon")
-        if not horizon:
-            raise UserError("--data.horizon must be longer than 0.")
+        horizon = Clock.of(database).horizon(self.horizon)
         whole, starts = self._windows(query, horizon)
         rows, partners, time = _meetings(query, starts, horizon)
         if self.restored is None:
@@ -170,7 +167,7 @@ class PartnerProblem(RecommendProblem):
     # Asking about another time.
 
     def read_at(self, at: Any) -> float:
-        return read_moment(str(at).strip(), self.prepared.layout, "--at")
+        return Clock.of(self.prepared.layout).moment(at, "--at")
 
     def asked_search(self) -> tuple[Tensor, Search]:
         sources, search = super().asked_search()
@@ -214,8 +211,3 @@ def _side_of_values(values: Column, time: np.ndarray) -> tuple[NodeType, pa.Arra
     place, born = encoded.indices.fill_null(-1).to_numpy(), np.full(len(encoded.dictionary), np.inf)
     np.minimum.at(born, place[place >= 0], time[place >= 0])
     return NodeType(values.name, len(born), Items(time=torch.from_numpy(born))), encoded.dictionary, place
-
-
-def _clock(database: DatabaseGraph) -> Layout:
-    """A layout that tells `read_span` what kind of times the database has."""
-    return with_times(Layout.of(database, every_row(database)))

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_gnn.data.graph import Column
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.sources.database.linked import LinkedTable
 from lit_gnn.data.sources.database.matching import find_rows, joined
 from lit_gnn.data.sources.database.windows import ENOUGH_LABELS, ENOUGH_WINDOWS, Window, WindowQuery
 from lit_gnn.data.tables.cells import as_text, flags, is_numeric, probe, reject, subset
 from lit_gnn.data.tables.dates import looks_dated
-from lit_gnn.data.tables.moments import read_moments, show_moment
+from lit_gnn.data.tables.moments import show_moment
 from lit_gnn.data.tables.special import read_split
 from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.errors import UserError
@@ -53,7 +54,7 @@ def _listed(table: Table) -> str:
     return ", ".join(list(table.columns)[:12])
 
 
-def from_table(table: Table, key: Column, key_names: list[str], time_name: str | None, dated: bool) -> TimedLabels:
+def from_table(table: Table, key: Column, key_names: list[str], time_name: str | None, clock: Clock) -> TimedLabels:
     """`key` holds the predicted table's ids. Its columns' names, and the graph's `time_name`, may serve here too."""
     if not table.count:
         raise UserError(f"{table.name} has no rows. It needs an id, a time and the target in each.")
@@ -65,11 +66,11 @@ def from_table(table: Table, key: Column, key_names: list[str], time_name: str |
         raise UserError(
             f"{table.name} has no column 'time', which says when each prediction is made. It has {_listed(table)}."
         )
-    time = read_moments(table.columns.pop(column.name), dated)
+    time = clock.times(table.columns.pop(column.name))
     reject(column, ~np.isfinite(time), "should be the time of the prediction. Fill it in, or remove the row.")
     if pa.types.is_timestamp(column.values.type):
         moments, moment = np.unique(time, return_inverse=True)
-        names = pa.chunked_array([pa.array([show_moment(one, dated) for one in moments]).take(moment)])
+        names = pa.chunked_array([pa.array([show_moment(one, clock.counts_seconds) for one in moments]).take(moment)])
     else:
         names = as_text(column)
     split = table.find("split")

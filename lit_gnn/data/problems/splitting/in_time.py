@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn.data.graph import TEST, TRAIN, VAL
-from lit_gnn.data.past.clock import read_moment
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.prepared import Layout
 from lit_gnn.data.problems.splitting import splits
 from lit_gnn.data.problems.splitting.splits import Parts, Split
@@ -17,7 +17,7 @@ def by_time(
     split: Split, usual: tuple[float, float], time: Tensor, counted: Tensor, delay: float, layout: Layout
 ) -> Tensor:
     val_from, test_from = (
-        None if (date := getattr(split, name)) is None else read_moment(date, layout, f"--data.split.{name}")
+        None if (date := getattr(split, name)) is None else Clock.of(layout).moment(date, f"--data.split.{name}")
         for name in ("val_from", "test_from")
     )
     if val_from is not None and test_from is not None and val_from >= test_from:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
@@ -34,8 +35,12 @@ def drop_backward_links(tables: Tables) -> None:
 
 def late_dates(columns: list[Column], times: np.ndarray, dated: bool) -> dict[str, int]:
     """The columns with dates later than their rows' `times`, and how many. Blanking such dates would tell too."""
-    known = times[np.isfinite(times)]
-    in_years = not dated and len(known) > 0 and known.min() >= FIRST_YEAR and known.max() < LAST_YEAR
+    timed = np.isfinite(times)
+    own = Column("time", pa.chunked_array([times[timed]]), str)
+    if not dated and clock_kind(own) == "date":  # Unix times, or numbers such as 20240131
+        times, dated = times.copy(), True
+        times[timed] = read_moments(own, dated)
+    in_years = not dated and timed.any() and times[timed].min() >= FIRST_YEAR and times[timed].max() < LAST_YEAR
     comparable = ("date", "year") if dated or in_years else ("year", "number")
     moments = (column for column in columns if holds_moments(column) and clock_kind(column) in comparable)
     counts = {column.name: int((read_moments(column, dated) > times).sum()) for column in moments}
