@@ -107,7 +107,7 @@ class PairDescriber(PairFeatures):
         return torch.from_numpy(np.diff(matrix.indptr))
 
     def _entries(self, matrix: Any, row: Tensor, col: Tensor) -> Tensor:
-        return torch.from_numpy(matrix[row.numpy(), col.numpy()])
+        return torch.from_numpy(matrix[row.numpy().copy(), col.numpy().copy()])  # SciPy sets its indices' flags
 
     def _overlap(self, first: Any, a: Tensor, second: Any, b: Tensor, weights: Tensor | None = None) -> Tensor:
         middle = None if weights is None else weights.numpy()
