@@ -92,7 +92,8 @@ class Regression(Objective):
         return regression.loss(self.target, self.median, out.squeeze(1) + self.shift, y)
 
     def decide(self, out: Tensor) -> Tensor:
-        return self.target.unscale(out.squeeze(1) + self.shift)
+        # Final scores are computed on the host, while the model may still be on a GPU.
+        return self.target.unscale(out.squeeze(1) + self.shift.to(out.device))
 
     def centred(self, out: Tensor, y: Tensor) -> Tensor:
         if not self.shifts:
