@@ -1,16 +1,24 @@
 """Stand-ins for a card, so that a CPU can check the code that is written for one."""
 
+import sys
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from pytorch_lightning import Callback
+from pytorch_lightning.accelerators import CPUAccelerator
+from pytorch_lightning.strategies import SingleDeviceStrategy
 from torch import Tensor
+from torch.autograd.graph import _engine_run_backward
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lit_gnn import gpu
+from lit_gnn.capture import CapturedStep, step
 from lit_gnn.capture.trial import Trial
+from lit_gnn.data.problems.device_paths import DeviceDescriber, DevicePaths
 
 CARD = torch.device("cuda", 0)
 
@@ -29,10 +37,21 @@ def has(tensor, name):
     return hasattr(tensor.untyped_storage(), name)
 
 
+def overlap_densely(monkeypatch):
+    """Stands in for the kernel, which test_kernels.py checks. Triton's interpreter is too slow for a whole run."""
+
+    def overlap(self, first, a, second, b, weights=None):
+        products = first.to_dense()[a] * second.to_dense()[b]
+        return products.sum(1) if weights is None else products @ weights
+
+    monkeypatch.setattr(DeviceDescriber, "has_kernel", staticmethod(gpu.is_fast))
+    monkeypatch.setattr(DevicePaths, "_overlap", overlap)
+
+
 class PretendCard(TorchFunctionMode):
     """Tensors sent to CARD stay on the CPU, but say they are there, and follow CUDA's rules.
 
-    Mixing them with the host's tensors is an error. `waits` lists the calls that a card would have to wait for.
+    Mixing them with the host's tensors is an error. `waits` lists the calls that a card would wait for, and where.
     """
 
     def __init__(self, monkeypatch, free_bytes=2**34):
@@ -41,7 +60,31 @@ class PretendCard(TorchFunctionMode):
         monkeypatch.setattr(gpu, "has_triton", lambda: False)
         monkeypatch.setattr(gpu, "generator", lambda device, seed: torch.Generator().manual_seed(seed))
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_bytes, free_bytes))
-        monkeypatch.setattr(torch.cuda, "Event", lambda: SimpleNamespace(record=list, synchronize=list))
+        event = SimpleNamespace(record=list, synchronize=lambda: self._note(["an event"]))
+        monkeypatch.setattr(torch.cuda, "Event", lambda: event)
+        monkeypatch.setattr(step, "CudaGraphs", Recorded)
+        monkeypatch.setattr(CapturedStep, "__call__", lambda self, *values: self.step(*values))
+        overlap_densely(monkeypatch)
+
+    def _note(self, waits):
+        frame = sys._getframe()
+        while waits and frame.f_back and not frame.f_globals["__name__"].startswith("lit_gnn."):
+            frame = frame.f_back
+        self.waits += [f"{wait} in {Path(frame.f_code.co_filename).name}" for wait in waits]
+
+    def fit(self, run, epochs):
+        """Trains in Lightning's own loop, and returns the last epoch's waits."""
+        starts, marker = [], Callback()
+        marker.on_train_epoch_start = lambda *_: starts.append(len(self.waits))
+        marker.on_train_end = lambda *_: starts.append(len(self.waits))
+        accelerator = CPUAccelerator()
+        accelerator.setup_device = lambda device: None
+        strategy = SingleDeviceStrategy(CARD)
+        run.trainer = run._make_trainer(
+            accelerator=accelerator, strategy=strategy, max_epochs=epochs, callbacks=[marker]
+        )
+        run.call("fit")
+        return self.waits[starts[-2] : starts[-1]]
 
     def take(self, module):
         mark([*module.parameters(), *module.buffers()], "on_card")
@@ -55,25 +98,36 @@ class PretendCard(TorchFunctionMode):
             return told[key] if (key := function.__self__.__name__) in told else function(*args)
         if name in ("to", "cpu"):
             return self._move(args[0], *(["cpu"] if name == "cpu" else args[1:]), **kwargs)
+        if name == "backward" and on_card:
+            return self._backward(args[0])
         if name == "pin_memory":
             assert not on_card, "only the host's memory can be pinned"
+            assert args[0].is_contiguous(), "pinning keeps the strides"
             return mark(args[0].clone(), "pinned")
         if kwargs.pop("pin_memory", False):
             return mark(function(*args, **kwargs), "pinned")
         if torch.device(kwargs.get("device") or "cpu") == CARD:
-            self.waits += [name] * (name in ("tensor", "as_tensor"))
-            return mark(function(*args, **kwargs | {"device": "cpu"}).clone(), "on_card")
-        if not on_card:
+            self._note([name] * (name in ("tensor", "as_tensor")))
+            made = function(*args, **kwargs | {"device": "cpu"})
+            return mark(made.clone() if name == "as_tensor" else made, "on_card")
+        if not on_card or name in ("__set__", "_has_compatible_shallow_copy_type"):  # how a module moves its weights
             return function(*args, **kwargs)
         assert name not in ("numpy", "__array__"), "NumPy cannot read the card"
         if any(tensor.dim() and not has(tensor, "on_card") for tensor in given):
             takes_host_index = name in ("__getitem__", "__setitem__") and has(args[0], "on_card")
             assert takes_host_index or name == "copy_", f"{name} got tensors of two devices"
-            self.waits.append(f"{name} across devices")
+            self._note([f"{name} across devices"])
         with Trial() as trial:
             result = function(*args, **kwargs)
-        self.waits += trial.waits + [name] * (name in ("tolist", "new_tensor"))
+        puts_number = name == "__setitem__" and tensors_in(args[1]) and not isinstance(args[2], Tensor)
+        self._note(trial.waits + [name] * bool(puts_number or name in ("tolist", "new_tensor")))
         return result if name == "copy_" else mark(result, "on_card")
+
+    def _backward(self, loss):
+        """torch would switch this mode off for the whole pass, which runs our own Python too."""
+        with self, _AllOnCard() as trial:
+            _engine_run_backward((loss,), (torch.ones_like(loss),), False, False, (), True, True)
+        self._note(trial.waits)
 
     def _move(self, tensor, *args, non_blocking=False, copy=False, **kwargs):
         other = next((value for value in args if isinstance(value, Tensor)), None)
@@ -81,9 +135,15 @@ class PretendCard(TorchFunctionMode):
         was_there = has(tensor, "on_card")
         goes_there = was_there if device is None else device == CARD or (other is not None and has(other, "on_card"))
         if was_there != goes_there and not (non_blocking and (was_there or has(tensor, "pinned"))):
-            self.waits.append("a copy between devices")
+            self._note(["a copy between devices"])
         moved = tensor.to(dtype or tensor.dtype, copy=copy or was_there != goes_there)
         return mark(moved, "on_card") if goes_there else moved
+
+
+class _AllOnCard(Trial):
+    def __torch_dispatch__(self, *call):
+        with torch._C.DisableTorchFunction():
+            return mark(super().__torch_dispatch__(*call), "on_card")
 
 
 class Recorded:

@@ -9,14 +9,21 @@ import pytest
 import torch
 from conftest import NEEDS_GPU
 from kit import EDGES, GRAPHS, LINKS, NODES, cli, fit, prepared, weights, write_tables
-from pretend_gpu import CARD, PretendCard, Recorded
+from pretend_gpu import CARD, PretendCard, Recorded, overlap_densely
+from shop import save, shop
+from test_database import QUERY
+from test_recommend import NEXT, SHOP, write_database, write_shop
+from test_triples import TRIPLES, write_facts
 
-from lit_gnn import gpu
+from lit_gnn import gpu, relational
 from lit_gnn.block import Block
 from lit_gnn.capture import CapturedStep, step
 from lit_gnn.capture.trial import Trial
 from lit_gnn.data import BaseData
 from lit_gnn.data.edges import adjacency
+from lit_gnn.data.loading import facts
+from lit_gnn.data.problems import recommend
+from lit_gnn.data.problems.device_paths import DeviceDescriber
 from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
 from lit_gnn.sparse import Hosted, Pattern, Sparse
 
@@ -31,10 +38,31 @@ JOBS = {
     "sampled": f"{NODES} {SAMPLED} --data.label_inputs false --model.head linear --model.encoder.layer SAGE",
     "links": f"{LINKS} --model.head dot",
     "sampled links": f"{LINKS} --model.head product --data.negatives shared {SAMPLED} --data.batch_size 300",
+    "structural links": LINKS,
     "edges": EDGES,
     "DiffPool": f"{GRAPHS} --model.head diffpool --data.batch_size 16",
     "pooled graphs": f"{GRAPHS} --data.batch_size 16",
 }
+TIMED = "--data.source.time day --data.source.ignore []"
+STACK = "--model.encoder Stack --model.encoder.layer Separate --model.encoder.hidden_channels [8]"
+# These keep changing their shapes, or repeat a kind of step above. Each comes with what writes its data.
+MORE_JOBS = {
+    "propagation": ("--config node/pubmed_best --data.source Example --data.normalize null", list),
+    "directed links by time": (f"{LINKS} {TIMED} --data.source.directed true", list),
+    "edges as of a time": (f"{EDGES} {TIMED}", list),
+    "database": (QUERY, lambda: save(shop(40, 200))),
+    "recommending": (f"{SHOP} --model.monitor loss", write_shop),
+    "recommending from a database": (f"{NEXT} --model.monitor loss", write_database),
+    "triples": (TRIPLES, write_facts),
+    "triples with messages": (f"--config link/triples --data.source.edges f.csv {STACK}", write_facts),
+    "molecules": ("--config graph/molecules --data.source.path m.csv --data.target size", lambda: write_molecules()),
+    "isomorphism": ("--config graph/isomorphism --data.source.pairs 40", list),
+}
+
+
+def write_molecules():
+    smiles = [f"{'C' * length}{end}" for length in range(1, 11) for end in ("O", "N", "F", "=O")]
+    pd.DataFrame({"smiles": smiles, "size": np.linspace(0, 1, 40)}).to_csv("m.csv", index=False)
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +77,7 @@ def rehearse(monkeypatch):
     monkeypatch.setattr(gpu, "has_triton", lambda: False)
     monkeypatch.setattr(step, "CudaGraphs", Recorded)
     monkeypatch.setattr(Recorded, "replays", 0)
+    overlap_densely(monkeypatch)
 
 
 def assert_same_training(first, second, tolerance):
@@ -61,22 +90,21 @@ def train_an_epoch(run, batches):
     return [run.model.step_losses(batch) for batch in batches]
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_training_never_waits_for_the_card_and_mixes_no_devices(job, monkeypatch):
-    run = prepared(f"{JOBS[job]} --trainer.accelerator cpu")
-    for switch in ("0", "1"):
+@pytest.mark.parametrize("job", [job for job in (*JOBS, *MORE_JOBS) if job != "bf16"])
+def test_an_epoch_waits_for_the_card_once_and_no_step_mixes_devices(job, monkeypatch):
+    flags, write = MORE_JOBS.get(job) or (JOBS[job], list)
+    write()
+    monkeypatch.setattr(recommend, "STEPS", 2)
+    monkeypatch.setattr(facts, "DRAWN", 8)
+    monkeypatch.setattr(relational, "FEW_CHANNELS", 4)
+    run = prepared(f"{flags} --trainer.accelerator cpu")
+    for switch, epochs in (("0", 1), ("1", 2)):
         monkeypatch.setenv(gpu.SWITCH, switch)
         run.data.serve(run.model.needs, torch.device("cpu"))
         with PretendCard(monkeypatch) as card:
-            card.take(run.model)
-            run.data.serve(run.model.needs, CARD)
-            batches = run.data.batcher.training(lambda: 0)
-            train_an_epoch(run, batches)
-            for batch in (*run.data.batcher.watching(), *run.data.batcher.scoring("test")):
-                assert run.model.outputs(batch).is_cuda
-            card.waits.clear()
-            train_an_epoch(run, batches)
-    assert card.waits == []
+            waits = card.fit(run, epochs)
+            run.score("test")
+    assert waits == ["an event in gpu.py"]
 
 
 def test_the_checks_see_every_kind_of_wait(monkeypatch):
@@ -175,6 +203,38 @@ def test_the_devices_negatives_are_never_edges_and_cover_the_other_pairs_evenly(
     assert shared or 0.9 < times.float().var() / times.float().mean() < 1.1  # as Poisson counts
 
 
+@pytest.mark.parametrize("width", [3, 1024])
+@pytest.mark.parametrize("flags", ["", "directed true", "directed true --data.both_ways false", "bipartite true"])
+def test_the_devices_pair_features_are_the_hosts(flags, width, monkeypatch):
+    edges = pd.read_csv("e.csv")
+    more = [edges[:9].assign(target=edges.source), edges[9:99].assign(day=0)]  # self-loops and repeats
+    more.append(edges[99:199].rename(columns={"source": "target", "target": "source"}))
+    pd.concat([edges, *more]).to_csv("e.csv", index=False)
+    flags = f"--config link/tables --data.source.edges e.csv {TIMED} {flags and f'--data.source.{flags}'}"
+    problem = prepared(f"{flags} --data.recommend false --trainer.accelerator cpu").problem
+    layout, view = problem.prepared.layout, problem.view("train")
+    problem.prepared.learnt["walk_width"], view.describer = width, None
+    problem._profiles = torch.nn.functional.normalize(torch.randn(layout.num_nodes, 5))
+    pairs = torch.cat([layout.edges.index, problem.examples("val").query], 1)
+    wanted = problem.describer(view)(pairs)
+    rehearse(monkeypatch)
+    found = DeviceDescriber(layout, problem._profiles, width, torch.device("cpu"))(view.block, pairs)
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_many_relations_tiles_of_a_known_bound_give_the_same_sums(monkeypatch):
+    torch.manual_seed(0)
+    (row, col), channel = torch.randint(30, (2, 300)), torch.randint(25, (300,)) ** 2 // 30
+    x, weights = torch.randn(30, 4), torch.randn(21, 4, 3)
+    wanted = torch.zeros(30, 3).index_add(0, row, torch.einsum("ei,eio->eo", x[col], weights[channel]))
+    rehearse(monkeypatch)
+    pattern, order = Pattern.of(row, col, 30, 30)
+    with Trial() as trial:
+        found = relational.Relational(Sparse(pattern), channel[order], 21)(x, weights)
+    assert trial.waits == []
+    torch.testing.assert_close(found, wanted)
+
+
 def test_features_too_large_for_the_card_stay_on_the_host(monkeypatch):
     monkeypatch.setenv(gpu.SWITCH, "1")
     run, found = prepared(f"{NODES} {SAMPLED} --trainer.accelerator cpu"), []
@@ -188,7 +248,7 @@ def test_features_too_large_for_the_card_stay_on_the_host(monkeypatch):
             train_an_epoch(run, batches)
             card.waits.clear()
             losses = train_an_epoch(run, batches)
-            assert card.waits == []
+            assert set(card.waits) <= {"an event in gpu.py"}  # for the rows' numbers, which left a step earlier
             found.append([losses, [run.model.outputs(batch) for batch in run.data.batcher.scoring("test")]])
             x = run.problem.view("train").x
     assert isinstance(x, Hosted) and x.parts[0].data_ptr() == run.problem.prepared.x.data_ptr()
@@ -214,6 +274,32 @@ def test_a_captured_step_keeps_the_degrees_that_a_sampler_has_set(monkeypatch):
         block.gcn_scale = torch.full((2,), float(scale))
         assert captured(block)["sums"].tolist() == [2 * scale**2] * 2
     assert Recorded.replays >= 2
+
+
+def test_a_number_from_the_host_that_changes_is_no_steady_call():
+    def calls(number):
+        with Trial() as trial:
+            torch.ones(2, device="meta") * torch.tensor(number)
+        return trial.calls
+
+    assert calls(1.0) == calls(1.0) != calls(2.0)
+
+
+def test_a_replay_never_misses_a_change_of_mode_or_of_a_buffer(monkeypatch):
+    rehearse(monkeypatch)
+    model, x = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Dropout(1.0)), torch.ones(1)
+    captured = CapturedStep(lambda x: {"out": model(x).sum()}, model, pytest.fail)
+    assert [captured(x)["out"] for _ in range(5)] == [0] * 5 and Recorded.replays
+    model.eval()
+    assert captured(x)["out"] == model(x)
+
+    def count():
+        model.count = model.count + 1
+        return {"count": model.count}
+
+    model.register_buffer("count", torch.zeros(()))
+    captured = CapturedStep(count, model, list)
+    assert [int(captured()["count"]) for _ in range(40)] == list(range(1, 41))
 
 
 def test_auto_leaves_only_a_small_job_on_the_cpu(monkeypatch):

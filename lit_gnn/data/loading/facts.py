@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.keys import mix, order_of
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches, Examples
@@ -28,9 +29,10 @@ def _batch(batcher: Batcher, view: View, examples: Examples, answers: Answers | 
     device, (mine, size) = batcher.problem.device, examples.shard(batcher.rank, batcher.ranks)
     assert mine.y is not None and mine.items is not None
     known = None if answers is None else answers.of(mine.query[0], mine.y).to(device)
-    weight = None if mine.weight is None else mine.weight.to(device)
+    weight = None if mine.weight is None else gpu.send(mine.weight, device)
     facts = Facts(known, **options)  # type: ignore[arg-type]
-    return Batch(view.inputs, mine.query.to(device), mine.items, size, mine.y.to(device), weight, facts=facts)
+    query, y = gpu.send(mine.query, device), gpu.send(mine.y, device)
+    return Batch(view.inputs, query, mine.items, size, y, weight, facts=facts)
 
 
 def _rivals(answers: Pattern, by_key: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -42,14 +44,17 @@ def _rivals(answers: Pattern, by_key: Tensor, rng: np.random.Generator) -> tuple
     return nodes, stands_for[nodes]
 
 
-def _keep_to_rivals(batcher: Batcher, view: View, batch: Batch, nodes: Tensor, stands_for: Tensor) -> None:
+def _keep_to_rivals(
+    batcher: Batcher, view: View, batch: Batch, anchors: Tensor, nodes: Tensor, stands_for: Tensor
+) -> None:
     """Cuts the batch's inputs down to these nodes and its anchors, and makes its numbers rows of their embeddings."""
     facts, device = batch.facts, batcher.problem.device
     assert facts is not None and facts.answers is not None
-    batch.inputs, rows = batcher.sampler.inputs(view, Examples(torch.cat([nodes, batch.query[0].cpu()])), None)
+    needed = torch.cat([nodes, anchors[batch.items]])
+    batch.inputs, rows = batcher.sampler.inputs(view, Examples(needed, weight=torch.ones(len(needed))), None)
     batch.query = rows[None, len(nodes) : len(nodes) + batch.query.size(1)]
-    facts.rivals = rows[: len(nodes)], stands_for.to(device)
-    places = torch.searchsorted(nodes.to(device), facts.answers.col)
+    facts.rivals = rows[: len(nodes)], gpu.send(stands_for, device)
+    places = torch.searchsorted(gpu.send(nodes, device), facts.answers.col)
     facts.answers = Pattern(facts.answers.rowptr, places, len(nodes))
 
 
@@ -81,7 +86,7 @@ def training(batcher: Batcher, epoch: Callable[[], int]) -> Batches:
                     batcher, view, Examples(anchor[None], relation, wanted.counts / len(wanted.col)), answers
                 )
                 if layout.num_nodes > 2 * DRAWN:
-                    _keep_to_rivals(batcher, view, batch, *_rivals(wanted, by_key, rng))
+                    _keep_to_rivals(batcher, view, batch, anchor, *_rivals(wanted, by_key, rng))
                 batch.supervised = len(wanted.col)
                 yield batch
 

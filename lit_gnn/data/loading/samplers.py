@@ -104,12 +104,14 @@ class WholeGraphs(Sampler):
 
     def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
         device, count = view.block.places.device, len(examples)
-        pads = self.may_pad and gpu.is_fast(device) and examples.weight is not None
-        if not pads or not isinstance(x := fixed.even_features(view), Tensor):
+        trains_fast = gpu.is_fast(device) and examples.weight is not None
+        if not trains_fast or not isinstance(x := fixed.even_features(view), Tensor):
             return self._cut(view, view.x, examples.query), torch.arange(count, device=device)
         if self._entry_counts is None:
             self._entry_counts = view.block.edges.pattern.rowptr.cpu()[self.members.rowptr].diff()
         inputs = self._cut(view, x, examples.query, int(self._entry_counts[examples.query].sum()))
+        if not self.may_pad:
+            return inputs, torch.arange(count, device=device)
         share = count / self.members.num_rows
         usual = share * view.block.num_targets, share * len(view.block.edges.pattern.col)
         return fixed.with_filler_graph(inputs, *usual), torch.arange(count + 1, device=device)

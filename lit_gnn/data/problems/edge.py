@@ -146,7 +146,7 @@ class EdgeProblem(PairProblem):
             columns.append(gpu.send(self._own_columns(examples), self.device))
         columns += [gpu.send(values, self.device) for values in self._label_features(view, examples)]
         if self.timed is not None and self.history_names:
-            columns.append(self.timed.history_for_network(examples, self._amounts_of(examples)).to(self.device))
+            columns.append(gpu.send(self.timed.history_for_network(examples, self._amounts_of(examples)), self.device))
         return torch.cat(columns, 1) if columns else None
 
     def _label_features(self, view: View, examples: Examples) -> list[Tensor]:

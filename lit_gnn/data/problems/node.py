@@ -174,7 +174,7 @@ class NodeProblem(Problem):
     def item_features(self, view: View, examples: Examples) -> Tensor | None:
         if self.timed is None or not self.history_names:
             return None
-        return self.timed.history_for_network(examples).to(self.device)
+        return gpu.send(self.timed.history_for_network(examples), self.device)
 
     def tree_features(self, examples: Examples) -> Features:
         width = len(self.prepared.preprocessor.feature_names())
