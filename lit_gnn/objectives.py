@@ -245,9 +245,10 @@ class Multiclass(Classification):
         if name == "auroc":
             scores = (out / float(self.temperature)).log_softmax(1)
             return ranking(name, scores, y.unsqueeze(1) == torch.arange(self.width, device=y.device))
+        if name == "accuracy":  # wanted every epoch, where torchmetrics' call would cost a twentieth of a small one
+            return float((self.decide(out) == y).sum() / len(y))
         function = getattr(classification, f"multiclass_{_FUNCTIONS[name]}")
-        average = "micro" if name == "accuracy" else "macro"
-        return float(function(self.decide(out), y, self.width, average=average, validate_args=False))
+        return float(function(self.decide(out), y, self.width, average="macro", validate_args=False))
 
 
 class Binary(Classification):

@@ -10,14 +10,16 @@ from lit_gnn.nn import Pool, dense, products
 
 @pytest.mark.parametrize("rows", [1024, 1100])
 @pytest.mark.parametrize("adds", [False, True])
-def test_large_products_keep_float32s_precision(rows, adds, monkeypatch):
+@pytest.mark.parametrize("shapes_last", [False, True])
+def test_large_products_keep_float32s_precision(rows, adds, shapes_last, monkeypatch):
     if not products.onednn_is_faster():  # the same calls must then be right through MKL
         monkeypatch.setattr(products, "onednn_is_faster", lambda: True)
-        monkeypatch.setattr(products, "_through_onednn", torch.no_grad)
+        monkeypatch.setattr(products, "_add_product", lambda out, left, right, beta: out.addmm_(left, right, beta=beta))
     torch.manual_seed(0)
     shapes = [(rows, 70), (90, 70), (rows, 90) if adds else (90,)]
     x, weight, other = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    ours = dense.add_linear(other.clone(), x, weight) if adds else dense.linear(x, weight, other)
+    with products.lasting_shapes(shapes_last):
+        ours = dense.add_linear(other.clone(), x, weight) if adds else dense.linear(x, weight, other)
     assert "OneDnn" in ours.grad_fn.name()
     exact, grad = F.linear(x.double(), weight.double()) + other, torch.randn(rows, 90)
     got = [ours, *torch.autograd.grad(ours, inputs, grad)]

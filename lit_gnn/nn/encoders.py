@@ -13,6 +13,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.nn.dense import Dropout, Linear, linear, mlp
 from lit_gnn.nn.foreign import Foreign, depth_of
 from lit_gnn.nn.layers import BlockLayer, GATConv, GINEConv
+from lit_gnn.nn.products import lasting_shapes
 from lit_gnn.nn.resolve import build_layer
 from lit_gnn.saving.described import Described
 from lit_gnn.schema import Inputs, Needs, Sizes
@@ -133,6 +134,10 @@ class Stack(Encoder):
         return sum(widths[0 if self.embed_channels else 1 :]) if self.jump and steps else widths[-1]
 
     def forward(self, inputs: Inputs) -> Tensor:
+        with lasting_shapes(inputs.repeated):
+            return self._encode(inputs)
+
+    def _encode(self, inputs: Inputs) -> Tensor:
         x, kept = self.input_dropout(inputs.x), []
         if self.embed_channels:
             x = self.embed(x)

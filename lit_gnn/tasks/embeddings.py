@@ -9,11 +9,6 @@ from torch import Tensor, nn
 from lit_gnn.schema import Inputs
 
 
-def _versions(encoder: nn.Module) -> list[int]:
-    """These move when a callback swaps the weights, as averaging does."""
-    return [weight._version for weight in encoder.parameters()]
-
-
 @dataclass
 class _Pass:
     inputs: Inputs
@@ -27,6 +22,12 @@ class LastEmbeddings:
     def __init__(self) -> None:
         self._scored: _Pass | None = None
         self._for_training: _Pass | None = None
+        self._weights: list[Tensor] = []  # the encoder's, listed once for each fit
+
+    def _versions(self, encoder: nn.Module) -> list[int]:
+        """These move when a callback swaps the weights, as averaging does."""
+        self._weights = self._weights or list(encoder.parameters())
+        return [weight._version for weight in self._weights]
 
     def for_scoring(self, inputs: Inputs, encode: Callable[[Inputs], Tensor], trained: nn.Module | None) -> Tensor:
         """Without gradients. If `trained` is given, the pass keeps them for that encoder's next training step."""
@@ -36,13 +37,13 @@ class LastEmbeddings:
             with torch.inference_mode(False), torch.set_grad_enabled(trained is not None):
                 z = encode(inputs)
             self._scored = _Pass(inputs, z.detach())
-            self._for_training = None if trained is None else _Pass(inputs, z, _versions(trained))
+            self._for_training = None if trained is None else _Pass(inputs, z, self._versions(trained))
         return self._scored.z
 
     def for_training(self, inputs: Inputs, encoder: nn.Module) -> Tensor:
         """With gradients: validation's, if it has just computed them from the same weights."""
         kept, self._for_training = self._for_training, None
-        if kept is not None and kept.inputs is inputs and kept.versions == _versions(encoder):
+        if kept is not None and kept.inputs is inputs and kept.versions == self._versions(encoder):
             return kept.z
         return encoder(inputs)
 
@@ -50,4 +51,4 @@ class LastEmbeddings:
         self._scored = None
 
     def end_training(self) -> None:
-        self._for_training = None
+        self._for_training, self._weights = None, []

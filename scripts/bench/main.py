@@ -1,6 +1,6 @@
 """Runs benchmark suites, one program at a time, and prints Markdown tables. Run nothing else meanwhile.
 
-Public datasets are read from lit_gnn_DATA, and downloaded there if absent. A row whose tables are not there is
+Public datasets are read from LIT_GNN_DATA, and downloaded there if absent. A row whose tables are not there is
 skipped. DGL runs if DGL_PATH names the folder that holds it, and PyG's compiled sampler if PYG_LIB_PYTHON names an
 interpreter that has pyg-lib. Files go to LIT_GNN_BENCH.
 """

@@ -38,13 +38,18 @@ def race(args: Namespace, name: str, flags: str, workload: str, peers: list[str]
     """Times are medians and scores are means, over the seeds. The ratio is to the fastest peer's train_s."""
     if not is_wanted(args, name, flags):
         return
-    fastest = None
-    for program in (program for program in peers if program not in args.without):
-        runs = [figures for seed in range(args.peer_seeds) if (figures := peer(program, workload, seed))]
+    # Programs take turns, seed by seed, so that a slow spell of the machine meets all of them.
+    theirs: dict[str, list[Figures]] = {program: [] for program in peers if program not in args.without}
+    ours = []
+    for seed in range(max(args.seeds, args.peer_seeds)):
+        for program in theirs if seed < args.peer_seeds else ():
+            theirs[program] += filter(None, [peer(program, workload, seed)])
+        if seed < args.seeds:
+            ours.append(fit(flags, seed, metric))
+    for program, runs in theirs.items():
         row(name, program, *(_summary(runs) if runs else ["not installed", "", "", ""]), "")
-        fastest = min(filter(None, [fastest, runs and _summary(runs)[0]]), default=None)
-    ours = _summary([fit(flags, seed, metric) for seed in range(args.seeds)])
-    row(name, "lit-gnn", *ours, fastest and f"**{fastest / ours[0]:.1f}x**")
+    fastest = min((_summary(runs)[0] for runs in theirs.values() if runs), default=None)
+    row(name, "lit-gnn", *_summary(ours), fastest and f"**{fastest / _summary(ours)[0]:.1f}x**")
 
 
 def headline(args: Namespace) -> None:

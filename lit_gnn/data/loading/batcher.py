@@ -72,7 +72,10 @@ class Batcher:
             return False
         if view is not problem.view("val"):
             return False
-        blocks = self.sampler.inputs(view, problem.examples("train"), None)[0].blocks
+        examples = problem.examples("train")
+        if self.needs.hops and examples.query.dim() == 1 and 2 * len(examples) > view.block.num_targets:
+            return True
+        blocks = self.sampler.inputs(view, examples, None)[0].blocks
         return bool(blocks) and blocks[0] is view.block
 
     def _training_batches(self, epoch: int) -> Iterator[Batch]:
