@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lit_gnn.data.id_index import IdIndex
 from lit_gnn.data.sources.tables import Tables
-from lit_gnn.data.tables.reading import find_ids, read_ids
+from lit_gnn.data.tables.reading import read_ids
 from lit_gnn.errors import UserError
 
 NODES = "id,kind\n007,a\n7,b\nNA,a\nNan,\n"
@@ -199,11 +200,11 @@ def test_bad_input_names_the_cause(read, options, message):
 def test_lists_of_ids(read, save):
     ids = read(nodes=NODES, edges=EDGES).ids
     columns = read_ids(save("p.csv", "note,TARGET,source\nx,7,NA\n"), ["source", "target"])
-    assert [find_ids(column, ids).tolist() for column in columns] == [[2], [1]]
-    assert find_ids(read_ids(save("s.csv", "NA\n007\n"), ["id"], ids=ids)[0], ids).tolist() == [2, 0]
+    assert [IdIndex(ids).all_places(column).tolist() for column in columns] == [[2], [1]]
+    assert IdIndex(ids).all_places(read_ids(save("s.csv", "NA\n007\n"), ["id"], ids=ids)[0]).tolist() == [2, 0]
     assert read_ids(save("s.csv", "id\nNew York\n"), ["id"])[0].values.to_pylist() == ["New York"]
     with pytest.raises(UserError, match="s.csv, row 2: '07'"):
-        find_ids(read_ids(save("s.csv", "7\n07\n"), ["id"])[0], ids)
+        IdIndex(ids).all_places(read_ids(save("s.csv", "7\n07\n"), ["id"])[0])
 
 
 def test_a_leading_row_id_is_not_taken_for_an_end(read):

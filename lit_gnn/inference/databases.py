@@ -10,12 +10,12 @@ from lit_gnn.data.sources.database.contents import recall
 from lit_gnn.data.sources.database.linked import LinkedTable
 from lit_gnn.data.sources.database.matching import joined
 from lit_gnn.data.sources.database.storage import Stored, tidy
-from lit_gnn.data.tables.cells import subset
+from lit_gnn.data.tables.cells import stacked, subset
 from lit_gnn.data.tables.ids import check_distinct, id_keys
 from lit_gnn.data.tables.reading import read_table
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError
-from lit_gnn.inference.rows import below, in_form_of
+from lit_gnn.inference.rows import in_form_of
 
 
 def _with_rows(base: LinkedTable, given: Any, encoding: str | None, optional: list[str]) -> Table:
@@ -40,7 +40,7 @@ def _with_rows(base: LinkedTable, given: Any, encoding: str | None, optional: li
     columns = {}
     for name, column in base.table.columns.items():
         more = in_form_of(found, column) if (found := added.find(name)) else added.count
-        columns[name] = replace(subset(below(column, more), rows), locate=locate)
+        columns[name] = replace(subset(stacked([column, more]), rows), locate=locate)
     return replace(base.table, count=len(rows), columns=columns)
 
 

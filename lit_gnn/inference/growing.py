@@ -11,8 +11,8 @@ from torch import Tensor
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.graph import UNUSED, Column, Graph, Items, NodeType
 from lit_gnn.data.id_index import IdIndex
-from lit_gnn.data.tables.cells import subset
-from lit_gnn.inference.rows import Rows, below
+from lit_gnn.data.tables.cells import stacked, subset
+from lit_gnn.inference.rows import Rows
 from lit_gnn.sparse import Pattern
 
 
@@ -45,7 +45,7 @@ class _Picks:
             return subset(base, self.base.numpy())
         assert added is not None
         first = len(from_base) if base is None else subset(base, from_base)
-        return subset(below(first, subset(added, from_added)), place)
+        return subset(stacked([first, subset(added, from_added)]), place)
 
     def items(self, base: Items, added: Items) -> Items:
         names = dict.fromkeys([*base.columns, *added.columns])
@@ -65,10 +65,10 @@ class _Picks:
 def _appended(items: Items, count: int, rows: Rows) -> Items:
     columns = {}
     for name in dict.fromkeys([*items.columns, *rows.items.columns]):
-        stack = below(items.columns.get(name, count), rows.items.columns.get(name, rows.count))
+        stack = stacked([items.columns.get(name, count), rows.items.columns.get(name, rows.count)])
         columns[name] = replace(stack, locate="the added rows, row {}".format)  # no chain of earlier updates
     times = [time for time in (items.time, rows.items.time) if time is not None]
-    return Items(columns, time=torch.cat(times) if times else None)
+    return _in_one_piece(Items(columns, time=torch.cat(times) if times else None))
 
 
 def _in_one_piece(items: Items) -> Items:
@@ -180,6 +180,7 @@ class GrowingGraph:
             level: {name: picks.tensor(values) for name, values in getattr(base.attributes, level).items()}
             for level, picks in (("nodes", of_nodes), ("edges", of_edges))
         }
+        is_whole = len(nodes) == self.num_nodes
         return replace(
             base,
             ids=ids.values.combine_chunks(),
@@ -190,9 +191,7 @@ class GrowingGraph:
             relation=of_edges.tensor(base.relation, self._relation),
             silent=of_edges.tensor(base.silent),
             attributes=replace(base.attributes, **named),  # type: ignore[arg-type]
-            pairs=replace(base.pairs, index=number[base.pairs.index])
-            if base.pairs and len(nodes) == len(number)
-            else None,
+            pairs=replace(base.pairs, index=number[base.pairs.index]) if base.pairs and is_whole else None,
             notes=[],
             compared=True,
         )

@@ -28,7 +28,7 @@ def _places(ids: pa.Array, name: str, flag: str, what: str) -> Tensor:
 
 def _only(rows: Tensor, subject: str) -> int:
     if len(rows) > 1:
-        listed = ", ".join(map(str, rows[:8].tolist())) + ", ..." * (len(rows) > 8)
+        listed = ", ".join(map(str, rows[:8].tolist())) + (", ..." if len(rows) > 8 else "")
         raise UserError(f"Several rows hold {subject}. Choose one with --row in place of the ids: {listed}.")
     return int(rows)
 
@@ -47,16 +47,13 @@ def _of_row(problem: Problem, row: int) -> tuple[View, Examples, str]:
 
 
 def _of_pair(predictor: Predictor, source: str, target: str, say: Say) -> tuple[View, Examples, str]:
-    problem, layout, subject = (
-        predictor.problem,
-        predictor.problem.prepared.layout,
-        f"the pair from '{source}' to '{target}'",
-    )
+    problem, layout = predictor.problem, predictor.problem.prepared.layout
+    subject = f"the pair from '{source}' to '{target}'"
     ids, index, alike = layout.ids.array, layout.edges.index, layout.sources == layout.targets
     first = _places(ids[layout.sources], source, "--id", "node" if alike else "source") + layout.sources.start
     second = _places(ids[layout.targets], target, "--to", "node" if alike else "target") + layout.targets.start
     if isinstance(problem, EdgeProblem):
-        ways = [(first, second)] + [(second, first)] * (not layout.directed)
+        ways = [(first, second)] if layout.directed else [(first, second), (second, first)]
         found = (torch.isin(index[0], a) & torch.isin(index[1], b) for a, b in ways)
         if len(rows := torch.stack(list(found)).any(0).nonzero().squeeze(1)):
             return _of_row(problem, _only(rows, subject))
@@ -72,11 +69,8 @@ def _of_forecast(problem: ForecastProblem, name: str, at: str | None) -> tuple[V
     node = _places(data.layout.ids.array[nodes], name, "--id", "row") + nodes.start
     if at is not None:
         time, shown = problem.read_at(at)
-        return (
-            problem.view("predict"),
-            Examples(node, time=torch.tensor([time], dtype=torch.float64))[:],
-            f"'{name}' at {shown}",
-        )
+        example = Examples(node, time=torch.tensor([time], dtype=torch.float64))[:]
+        return problem.view("predict"), example, f"'{name}' at {shown}"
     if not len(rows := (data.query == node).nonzero().squeeze(1)):
         raise UserError(f"'{name}' has no label, so say when to predict it with --at.")
     assert data.time is not None
@@ -97,8 +91,9 @@ def find_item(
     if row is not None and name is None and to is None and not isinstance(problem, LinkProblem):
         return _of_row(problem, row)
     if row is not None or name is None or (to is not None) != pairs:
-        usage = ("--id SOURCE --to TARGET" if pairs else "--id ID") + ", or else --row NUMBER" * problem.has_labels
-        raise UserError(f"Say what to explain with {usage}.")
+        by_id = "--id SOURCE --to TARGET" if pairs else "--id ID"
+        by_row = ", or else --row NUMBER" if problem.has_labels else ""
+        raise UserError(f"Say what to explain with {by_id}{by_row}.")
     if to is not None:
         return _of_pair(predictor, name, to, say)
     what, names = problem.level[:-1], problem.name_items(torch.arange(len(problem.prepared.keys)))

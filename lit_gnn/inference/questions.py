@@ -26,6 +26,10 @@ class Question:
     def __post_init__(self) -> None:
         if self.part not in (None, "val", "test"):
             raise UserError(f"--part must be val or test, not '{self.part}'.")
+        if self.top_k is not None and self.top_k < 1:
+            raise UserError(f"--top_k must be at least 1, not {self.top_k}.")
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise UserError(f"--threshold must be between 0 and 1, not {self.threshold}.")
         for name, meaning in (("part", "gives the items of that part"), ("pairs", "scores the pairs that it lists")):
             if name in self.given and (others := [other for other in self.given if other != name]):
                 raise UserError(f"--{name} {meaning}. Drop --{others[0]}.")

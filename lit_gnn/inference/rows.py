@@ -21,14 +21,13 @@ from lit_gnn.data.tables.cells import (
     positions,
     probe,
     reject,
-    stacked,
     substitute,
 )
 from lit_gnn.data.tables.ends import named_ends
 from lit_gnn.data.tables.ids import check_distinct, id_text
 from lit_gnn.data.tables.numbers import COMMA, read_numbers
 from lit_gnn.data.tables.reading import MISSING, read_table
-from lit_gnn.data.tables.special import read_time, read_weight
+from lit_gnn.data.tables.special import declare_types, read_time, read_weight
 from lit_gnn.data.tables.table import Table, find_column
 from lit_gnn.errors import UserError
 
@@ -43,16 +42,6 @@ class Rows:
     @property
     def count(self) -> int:
         return len(self.ids[0].values)
-
-
-def below(first: Column | int, second: Column | int) -> Column:
-    """One column above another. A number stands for so many blanks."""
-    like = first if isinstance(first, Column) else second
-    assert isinstance(like, Column)
-    count = first if isinstance(first, int) else len(first.values)
-    above, below = (like.locate if isinstance(part, int) else part.locate for part in (first, second))
-    values = pa.chunked_array([stacked([first, second]).combine_chunks()])
-    return replace(like, values=values, locate=lambda row: above(row) if row < count else below(row - count))
 
 
 def _has_decimal_commas(base: Column, reader: ColumnEncoder | None) -> bool:
@@ -130,9 +119,7 @@ def read_rows(
         missing=MISSING if options.missing is None else options.missing,
     )
     rows = Rows(_id_columns(table, option, options, graph), Items())
-    for name, kind in (options.types or {}).items():
-        if column := table.find(name):
-            column.declared = kind.lower()
+    declare_types([table], options.types)
     readers = {one.name.casefold(): one for one in encoder.encoders}
     for name in [*base.columns, *targets]:
         if (column := table.find(name)) and not find_column(rows.items.columns, name):
@@ -152,10 +139,7 @@ def read_rows(
     if base.time is not None:
         rows.items.time = torch.from_numpy(read_time(_needed(table, options.time, "the rows' times")))
     # Under 0.1.0 the two sides of a bipartite graph shared one encoder, and each lacks the other's columns.
-    if (
-        encoder.width
-        or len(graph.types) == 1
-        or all(find_column(base.columns, name) for name in encoder.used_columns())
-    ):
+    has_its_columns = all(find_column(base.columns, name) for name in encoder.used_columns())
+    if encoder.width or len(graph.types) == 1 or has_its_columns:
         encoder.transform(rows.items, rows.count)
     return rows

@@ -68,8 +68,6 @@ def _part(batcher: Batcher, stage: str) -> Answer:
 def _lists(batcher: Batcher, question: Question, count: int) -> Answer:
     problem = cast(TripleProblem, batcher.problem)
     nodes, listed = problem.prepared.layout.num_nodes, question.sources if question.ids is None else question.ids
-    if count < 1:
-        raise UserError(f"--top_k must be at least 1, not {count}.")
     head, relation, tail = (torch.arange(nodes), None, None) if listed is None else _read(problem, listed, "sources")
     anchor = head if head is not None else tail
     if anchor is None:
@@ -82,7 +80,8 @@ def _lists(batcher: Batcher, question: Question, count: int) -> Answer:
         )
     if relation is None:
         anchor, relation = torch.cartesian_prod(anchor, torch.arange(problem.relation_count)).t()
-    relation = relation + problem.relation_count * (head is None)
+    if head is None:  # the tails are given, so the relations are read backwards
+        relation = relation + problem.relation_count
     allowed = None
     if question.candidates is not None:
         allowed = torch.zeros(nodes, dtype=torch.bool, device=problem.device)

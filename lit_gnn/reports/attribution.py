@@ -78,8 +78,9 @@ class Attribution:
 
     def _affordable(self, limits: tuple[int, int], edges: int) -> int:
         """PyG's own layers may send every feature along every edge."""
-        wide = self.batcher.needs.hops is None and self.problem.level != "graphs"
-        return int(np.clip(EDGE_BUDGET // max(edges * (1 + wide * self.view.x.shape[1] // 32), 1), *limits))
+        if self.batcher.needs.hops is None and self.problem.level != "graphs":
+            edges *= 1 + self.view.x.shape[1] // 32
+        return int(np.clip(EDGE_BUDGET // max(edges, 1), *limits))
 
     def measure(self, out: Tensor) -> Tensor:
         """[1]: the (first) predicted number, or the log-odds of `label`, which unlike a chance never saturates."""

@@ -67,19 +67,21 @@ class Explanation:
         caption = f"How much lower the prediction is without each node, of {len(self.effects)} that were tried."
         if problem.history_names:
             caption += " History features still count it: see Columns."
-        rows = [list(row) for row in zip(*columns.values(), strict=True)]
         title = "Nodes" if problem.level == "graphs" else "Neighbours"
-        return PageTable(title, caption if rows else "No other node reaches this prediction.", list(columns), rows)
+        return PageTable.of(title, caption if nodes else "No other node reaches this prediction.", columns)
 
     def _column_table(self) -> PageTable:
-        rows = [
-            [name, one.own + one.others, one.own, one.others, None if one.strongest[1] == name else one.strongest[1]]
-            for name, one in list(self.attribution.columns().items())[:LISTED]
-        ]
-        header = ["column", "effect", "its own", "in neighbours", "strongest feature"]
-        kept = [0, 1, *[2, 3] * (self.problem.level != "graphs"), *[4] * any(row[4] for row in rows)]
+        effects = dict(list(self.attribution.columns().items())[:LISTED])
+        columns: dict[str, list[Any]] = {"column": list(effects)}
+        columns["effect"] = [one.own + one.others for one in effects.values()]
+        if self.problem.level != "graphs":
+            columns["its own"] = [one.own for one in effects.values()]
+            columns["in neighbours"] = [one.others for one in effects.values()]
+        strongest = [None if one.strongest[1] == name else one.strongest[1] for name, one in effects.items()]
+        if any(strongest):
+            columns["strongest feature"] = strongest
         caption = "Integrated gradients, against inputs of zero: a table's usual numbers, and no category or word."
-        return PageTable("Columns", caption, [header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+        return PageTable.of("Columns", caption, columns)
 
     @cached_property
     def tables(self) -> list[PageTable]:
@@ -127,7 +129,8 @@ class Explanation:
         axes.figure.colorbar(dots, label="effect", shrink=0.6)
         axes.margins(0.1)
         axes.set_axis_off()
-        return "Blue nodes raise the prediction and red ones lower it." + " Squares mark what is explained." * bool(own)
+        squares = " Squares mark what is explained." if own else ""
+        return f"Blue nodes raise the prediction and red ones lower it.{squares}"
 
     def write(self, path: Path) -> None:
         plot = draw("The graph" if self.problem.level == "graphs" else "The neighbourhood", self._paint)

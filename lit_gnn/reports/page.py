@@ -48,6 +48,10 @@ class PageTable:
     columns: list[str]
     rows: list[list[Any]]
 
+    @staticmethod
+    def of(title: str, caption: str, columns: dict[str, list[Any]]) -> "PageTable":
+        return PageTable(title, caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
 
 def shorten(name: str, room: int = 16) -> str:
     """A name for a plot, with its middle cut out if need be. A Chinese character takes two places."""

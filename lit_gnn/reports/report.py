@@ -88,7 +88,7 @@ def add_report(
             "report.html",
             title=f"Predicting {found.target.name} for {items}" if problem.has_labels else "Predicting links",
             alerts=leaks + failures,
-            summary=summary + [LINK_SCORES] * (problem.kind == "Link"),
+            summary=[*summary, LINK_SCORES] if isinstance(model, LinkTask) else summary,
             plots=plots,
             tables=tables,
             data="\n".join(data_lines(batcher, model)),

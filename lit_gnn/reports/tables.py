@@ -67,7 +67,7 @@ def mistakes(found: Findings, title: str) -> PageTable:
     columns["confidence" if isinstance(objective, Classification) else "error"] = size.tolist()
     caption = "Check these labels first; lit-gnn explain shows what drove a prediction."
     caption = caption if len(worst) else "The model made no mistake on the test part."
-    return PageTable(title, caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+    return PageTable.of(title, caption, columns)
 
 
 def relations(found: Findings, title: str) -> PageTable:

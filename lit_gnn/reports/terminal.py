@@ -68,7 +68,8 @@ def data_lines(batcher: Batcher, model: Task, shown: int | None = NAMES_SHOWN) -
         lines.append(f"Node types: {', '.join(sizes)}. Relations: {len(layout.relations)}.")
     lines += [*prepared.notes, *column_lines(problem, shown)]
     if problem.has_labels:
-        classes = f", {len(target.classes)} classes" if target.classes else ", skewed" * (target.knee is not None)
+        skewed = "" if target.knee is None else ", skewed"
+        classes = f", {len(target.classes)} classes" if target.classes else skewed
         lines.append(f"Target: {target.name} ({target.objective}{classes})")
     lines.append(f"Split: {prepared.parts.kind}, seed {problem.split_seed}. Loader: {batcher.sampler.description}.")
     lines += unnamed_time_lines(problem)
@@ -80,15 +81,8 @@ def data_lines(batcher: Batcher, model: Task, shown: int | None = NAMES_SHOWN) -
 def result_lines(results: dict[str, Any]) -> list[str]:
     columns = {stage: results[stage] for stage in ("val", "test") if stage in results} | results.get("baselines", {})
     metrics = dict.fromkeys(name for scores in columns.values() for name in scores)
-    lines = [
-        "",
-        *table(
-            [
-                ["", *columns],
-                *([name, *(scores.get(name, "") for scores in columns.values())] for name in metrics),
-            ]
-        ),
-    ]
+    rows = [[name, *(scores.get(name, "") for scores in columns.values())] for name in metrics]
+    lines = ["", *table([["", *columns], *rows])]
     if "positive_class" in results:
         lines.append(
             f"Precision, recall and F1 are those of the rarer class, '{results['positive_class']}', predicted "

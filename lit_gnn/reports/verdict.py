@@ -58,7 +58,7 @@ def _cautions(found: Findings) -> list[str]:
             f"{cold:.0%} of the test links have an end with no known edge. A model can score by spotting such ends "
             "alone, so judge it by recall@K too."
         )
-        return [text] * (cold > MANY_COLD)
+        return [text] if cold > MANY_COLD else []
     if found.target.objective != "binary":
         return []
     count = int((labels(found.problem, "val") == found.target.positive).sum())
@@ -66,4 +66,4 @@ def _cautions(found: Findings) -> list[str]:
         f"The validation part has only {count} of the class '{found.target.classes[found.target.positive]}', so the "
         "best epoch and the threshold rest on little. Raise --data.split.val, or repeat with evaluate."
     )
-    return [text] * (count < FEW_POSITIVES)
+    return [text] if count < FEW_POSITIVES else []

@@ -67,11 +67,14 @@ def summarise(runs: list[dict[str, Any]]) -> dict[str, Any]:
     return summary | {"train_s": spread([run["train_s"] for run in runs]), "each_run": runs}
 
 
+def _shown_metric(result: dict[str, Any]) -> str:
+    """The monitored one, unless that is the loss, which is not comparable between settings."""
+    return result["monitor"] if result["monitor"] in result["val"] else next(iter(result["val"]))
+
+
 def compare(settings: list[dict[str, Any]], summaries: list[dict[str, Any]]) -> dict[str, Any]:
     """The setting that validation prefers, with every setting's paired differences from it."""
-    metric = summaries[0]["monitor"]
-    if metric not in summaries[0]["val"]:  # the loss is not comparable between settings
-        metric = next(iter(summaries[0]["val"]))
+    metric = _shown_metric(summaries[0])
     choose = min if metric in LOWER_IS_BETTER else max
     best = choose(range(len(summaries)), key=lambda number: summaries[number]["val"][metric]["mean"])
     stage = "test" if "test" in summaries[0] else "val"
@@ -93,13 +96,8 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
         rows = [[name, *(_cell(summary[stage][name]) for stage in stages)] for name in names]
         return [*terminal.table([["", *stages], *rows]), f"Mean and deviation of {summary['runs']} runs."]
     stage, metric = summary["compared"].split("/")
-    header = [
-        *(option.rpartition(".")[2] for option in summary["best"]),
-        *stages,
-        "difference",
-        "parameters",
-        "seconds",
-    ]
+    options = [option.rpartition(".")[2] for option in summary["best"]]
+    header = [*options, *stages, "difference", "parameters", "seconds"]
     rows = [
         [*map(str, row["setting"].values()), *(_cell(row[stage][metric]) for stage in stages)]
         + [_cell(row["difference"]), row["parameters"], f"{row['train_s']['mean']:.1f}"]
@@ -142,7 +140,7 @@ def _result(series: Series, name: str, config: Namespace) -> dict[str, Any]:
         run = series.run(config, name, keeps_files=True, resume=last)
         train(run, None if last is None else str(last), test=series.program.config.test)
     result = json.loads((folder / "results.json").read_text(encoding="utf-8"))
-    metric = result["monitor"] if result["monitor"] in result["val"] else next(iter(result["val"]))
+    metric = _shown_metric(result)
     print(f"{name}: val {metric} {result['val'][metric]:.4f}, {result['train_s']:.1f} s", flush=True)
     return result
 

@@ -40,7 +40,7 @@ def label_lines(problem: Problem) -> list[str]:
     counts = [(y == 1).sum(0) if y.dim() == 2 else y.bincount(minlength=len(target.classes)) for y in labels.values()]
     order = counts[0].argsort(descending=True, stable=True).tolist()
     rows = [[target.classes[c], *(int(n[c]) for n in counts), target.shares[c]] for c in order[:CLASSES_SHOWN]]
-    more = [f"and {len(order) - CLASSES_SHOWN} rarer classes"] * (len(order) > CLASSES_SHOWN)
+    more = [f"and {len(order) - CLASSES_SHOWN} rarer classes"] if len(order) > CLASSES_SHOWN else []
     return lines + terminal.table([["class", *labels, "training share"], *rows]) + more
 
 

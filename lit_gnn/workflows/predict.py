@@ -73,7 +73,7 @@ def main(command: str, args: list[str]) -> None:
             run.say(*answers[wanted].notes)
             stream(run, answers[wanted], stack.enter_context(writer) if run.trainer.is_global_zero else writer)
     for writer in writers.values():
-        run.say(f"Wrote {writer.rows:,} row{'s' * (writer.rows != 1)} to {writer.path}.")
+        run.say(f"Wrote {writer.rows:,} {'row' if writer.rows == 1 else 'rows'} to {writer.path}.")
         if writer.escaped:
             run.say(
                 f"{writer.escaped:,} cells start with =, +, - or @, and got a ' so that spreadsheets keep them as text."

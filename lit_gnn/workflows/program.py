@@ -61,7 +61,7 @@ UNFINISHED = (
 )
 HEADS_BY_TASK = (
     "Nodes: Linear, MLP, Conv, Blend. Links and edges: Dot, Bilinear, Concat, Product, Structural. "
-    "Graphs: Sum, Mean, Max, Pool, DiffPool, Compare"
+    "Graphs: Sum, Mean, Max, Pool, DiffPool, Compare. Triples: ComplEx"
 )
 AddOptions = Callable[[LightningArgumentParser], None]
 

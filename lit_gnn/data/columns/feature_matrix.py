@@ -143,7 +143,7 @@ def column_for(name: str, columns: dict[str, Column]) -> Column:
             return replace(vector, name=name, values=pc.list_element(vector.values, place))
     hint = suggest(name, columns).replace("Choose from", "It has") if columns else "It has no feature columns."
     first = next(iter(columns.values()), None)
-    table = first.locate(0).partition(", row")[0] if first and len(first.values) else "the tables"
+    table = first.table_name if first and len(first.values) else "the tables"
     raise UserError(
         f"The model was trained with the column '{name}', which is missing from {table} or has another use now. {hint}"
     )

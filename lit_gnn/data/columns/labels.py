@@ -134,7 +134,7 @@ def _named_like(column: Column, words: str) -> bool:
 
 
 def _place(column: Column) -> str:
-    return f"{column.locate(0).partition(', row')[0]}: the target '{column.name}'"
+    return f"{column.table_name}: the target '{column.name}'"
 
 
 def _no_labels(column: Column) -> UserError:

@@ -72,10 +72,11 @@ class Stream:
         if not len(line.codes):  # so that `last` can be looked up
             line, values = _one_blank_event(values)
         yield self.name, "time since the last", np.where(any_event, times - line.times(last), np.nan)
-        for some in values if self.single or own is not None else ():
-            latest = _rows_of(some.table, np.where(any_event, some.rows[last], -1))
-            for name, column in zip(some.names, latest.T, strict=True):
-                yield as_age(name, "last", column, times)
+        if self.single or own is not None:
+            for some in values:
+                latest = _rows_of(some.table, np.where(any_event, some.rows[last], -1))
+                for name, column in zip(some.names, latest.T, strict=True):
+                    yield as_age(name, "last", column, times)
         if self.single:
             return
         first = np.minimum(starts["in all"], last)

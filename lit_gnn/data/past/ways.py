@@ -73,18 +73,8 @@ def _ways(layout: Layout, channels: Tensor, two_way: bool) -> list[Way]:
         (others, owners), nodes = ends, layout.nodes_of(types[0])
         joint = layout.node_time is not None and layout.node_time.numpy()[others] == times[edges]
         line, order = Timeline.of(owners - nodes.start, times[edges], nodes.stop - nodes.start, keys[others], joint)
-        ways.append(
-            Way(
-                name,
-                number,
-                *types,
-                nodes.start,
-                channel,
-                line,
-                others[order].astype(compact),
-                edges[order].astype(compact),
-            )
-        )
+        others, edges = others[order].astype(compact), edges[order].astype(compact)
+        ways.append(Way(name, number, *types, nodes.start, channel, line, others, edges))
 
     for number, relation in enumerate(layout.relations):
         relations = layout.edges.relation
@@ -96,14 +86,7 @@ def _ways(layout: Layout, channels: Tensor, two_way: bool) -> list[Way]:
         else:
             incoming, outgoing = _way_names(layout, relation)
             add(incoming, number, types, along, edges, index[:, edges])
-            add(
-                outgoing,
-                number,
-                (types[1], types[0]),
-                against if two_way else None,
-                edges,
-                index[::-1, edges],
-            )
+            add(outgoing, number, (types[1], types[0]), against if two_way else None, edges, index[::-1, edges])
     return ways
 
 

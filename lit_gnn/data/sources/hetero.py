@@ -123,8 +123,10 @@ def typed_graph_of(data: HeteroData) -> Graph:
 
 def typed_pairs(data: HeteroData, graph: Graph) -> Pairs | None:
     """The pairs to score, as the graph's nodes. Only a graph of one relation has pair tasks."""
+    if len(graph.relations) > 1:
+        return None
     names = [one.name for one in graph.types]
-    for key in data.edge_types if len(graph.relations) == 1 else ():
+    for key in data.edge_types:
         if pairs := labelled_pairs(data[key], graph.num_nodes):
             places = [names.index(key[0]), names.index(key[2])]
             if any((ends >= graph.types[place].count).any() for ends, place in zip(pairs.index, places, strict=True)):

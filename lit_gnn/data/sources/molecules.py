@@ -1,6 +1,5 @@
 """Molecules from a table of SMILES."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from lit_gnn.data.graph import NODES, Column, Compounds, Graph, Items, NodeType, Source
 from lit_gnn.data.keys import Texts, text_keys
 from lit_gnn.data.tables.cells import as_text
-from lit_gnn.data.tables.reading import TableLike, read_table
+from lit_gnn.data.tables.reading import TableLike, files_of, read_table
 from lit_gnn.data.tables.special import check_thousands, declare_types, read_split
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError, suggest
@@ -41,7 +40,7 @@ class Molecules(Source):
         self.path, self.smiles, self.columns, self.types, self.encoding = path, smiles, columns, types, encoding
 
     def files(self) -> list[Path]:
-        return [Path(self.path).expanduser()] if isinstance(self.path, str | os.PathLike) else []
+        return files_of(self.path)
 
     def read(self) -> Graph:
         if self.path is None:

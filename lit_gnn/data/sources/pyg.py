@@ -39,12 +39,8 @@ def attributes_of(values: Mapping[str, Any], nodes: int, edges: int, graphs: int
     """The tensors that a model may ask for by name, each at the level that its number of rows fits."""
     found = Attributes()
     for name, value in values.items():
-        if (
-            not isinstance(value, Tensor)
-            or value.is_sparse
-            or ANSWERS.fullmatch(name)
-            or NOT_ATTRIBUTES.fullmatch(name)
-        ):
+        is_dense_tensor = isinstance(value, Tensor) and not value.is_sparse
+        if not is_dense_tensor or ANSWERS.fullmatch(name) or NOT_ATTRIBUTES.fullmatch(name):
             continue
         if name in ("x", "edge_attr") and (value.is_floating_point() or value.dtype == torch.bool):
             continue
@@ -170,6 +166,9 @@ def graph_of(data: Data) -> Graph:
         graph.graph_ids, graph.graph_index = numbered(graphs), data.batch
         graph.graphs.y = data.y if labels == graphs else None
     if labels not in (None, count) and graph.graphs.y is None:
-        graph.unfit_labels = f"y has {labels:,} rows for {count:,} nodes" + f" in {graphs:,} graphs" * (graphs > 1)
-        graph.unfit_labels += ". Give each a row; several targets of one graph have the shape [1, targets]."
+        among = f" in {graphs:,} graphs" if graphs > 1 else ""
+        graph.unfit_labels = (
+            f"y has {labels:,} rows for {count:,} nodes{among}. Give each a row; several targets of one graph have the "
+            "shape [1, targets]."
+        )
     return graph

@@ -11,7 +11,7 @@ from lit_gnn.data.graph import NODES, SIDES, UNUSED, Column, Graph, Items, NodeT
 from lit_gnn.data.tables.cells import is_list, reject, subset
 from lit_gnn.data.tables.ends import find_ends, named_ends
 from lit_gnn.data.tables.ids import distinct_ids, id_keys, id_text, lookup
-from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, stray_ids
+from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, side_by_side, stray_ids
 from lit_gnn.data.tables.reading import MISSING, TableLike, files_of, read_table
 from lit_gnn.data.tables.relations import find_relation, read_relations
 from lit_gnn.data.tables.special import (
@@ -69,22 +69,11 @@ class Tables(Source):
         missing: list[str] | None = None,
         relation: str | None = None,
     ) -> None:
-        self.nodes = nodes
-        self.edges = edges
-        self.graphs = graphs
-        self.target_nodes = target_nodes
-        self.id = id
-        self.ends = ends
-        self.ignore = ignore
-        self.types = types
-        self.time = time
-        self.weight = weight
-        self.relation = relation
-        self.directed = directed
-        self.bipartite = bipartite
-        self.encoding = encoding
-        self.header = header
-        self.missing = missing
+        self.nodes, self.edges, self.graphs, self.target_nodes = nodes, edges, graphs, target_nodes
+        self.id, self.ends, self.ignore, self.types = id, ends, ignore, types
+        self.time, self.weight, self.relation = time, weight, relation
+        self.directed, self.bipartite = directed, bipartite
+        self.encoding, self.header, self.missing = encoding, header, missing
 
     def files(self) -> list[Path]:
         tables = (self.nodes, self.edges, self.graphs, self.target_nodes)
@@ -92,50 +81,59 @@ class Tables(Source):
 
     def read(self) -> Graph:
         nodes, targets, edges, graphs = self._read_tables()
-        bipartite, sides = edges.bipartite, [table for table in (nodes, targets) if table]
+        sides = [table for table in (nodes, targets) if table]
         tables = [table for table in (nodes, targets, edges, graphs) if table]
-        absent = self._check_names(tables, sides, edges)
-
-        roles = _Roles()
-        ignored = [column for table in tables for name in self.ignore or [] if (column := table.find(name))]
-        several = (
-            graphs is not None
-            or not bipartite
-            and all(
-                (column := table.find("graph")) and column.name not in [one.name for one in ignored]
-                for table in (edges, *sides)
-            )
-        )
+        absent, roles = self._check_names(tables, sides, edges), _Roles()
+        several = graphs is not None or (not edges.bipartite and all(map(self._names_graphs, (edges, *sides))))
         if not edges.count and not (several and nodes):
             raise UserError(f"{edges.name} has no rows. A graph needs at least one edge.")
         edge_graphs = roles.take(edges, edges.find("graph"), "the graph id") if several else None
         relation = self._relation(edges, roles)
-        ends = self._ends(edges, sides, False if several else bipartite, roles)
-        if several:
-            if bipartite:
-                raise UserError("Tables of many graphs cannot be bipartite. Drop --data.source.bipartite.")
-            found = self._index_graphs(nodes, ends, edge_graphs, graphs, roles)
-        elif bipartite:
-            first, second = (
-                index_nodes(self._take_id(table, [end], roles), [end])
-                for table, end in zip((nodes, targets), ends, strict=True)
-            )
-            keys = [chunk for side in (first, second) for chunk in side.keys.cast(pa.string()).chunks]
-            found = Indexed(pa.chunked_array(keys), np.concatenate([first.ends, second.ends + len(first.keys)]))
-            found.notes = first.notes + second.notes
-        else:
-            found = index_nodes(self._take_id(nodes, ends, roles), ends)
+        ends = self._ends(edges, sides, False if several else edges.bipartite, roles)
 
-        counts = {NODES: len(found.keys)}
-        if bipartite:
-            counts = dict(zip(SIDES, (len(first.keys), len(second.keys)), strict=True))
-        types = [NodeType(name, count) for name, count in counts.items()]
+        # One entry for each node type, whose ids are its own.
+        if several and edges.bipartite:
+            raise UserError("Tables of many graphs cannot be bipartite. Drop --data.source.bipartite.")
+        if several:
+            by_type = {NODES: self._index_graphs(nodes, ends, edge_graphs, graphs, roles)}
+        elif edges.bipartite:
+            each_side = zip(SIDES, (nodes, targets), ends, strict=True)
+            by_type = {name: index_nodes(self._take_id(table, [end], roles), [end]) for name, table, end in each_side}
+        else:
+            by_type = {NODES: index_nodes(self._take_id(nodes, ends, roles), ends)}
+        found = side_by_side(*by_type.values()) if edges.bipartite else by_type[NODES]
+
+        types = [NodeType(name, len(indexed.keys)) for name, indexed in by_type.items()]
         graph = Graph(_as_ids(found.keys), torch.from_numpy(found.ends), bool(edges.directed), types, absent=absent)
         if relation:
             graph.relations, graph.relation = read_relations(relation, len(types) - 1, graph.relations[0].symmetric)
         by_option = {"nodes": nodes, "target_nodes": targets, "edges": edges, "graphs": graphs}
         graph.id_columns = {option: table.id_names for option, table in by_option.items() if table}
-        graph.id_columns["kind"] = {"directed": edges.directed, "bipartite": bipartite}
+        graph.id_columns["kind"] = {"directed": edges.directed, "bipartite": edges.bipartite}
+
+        self._take_edge_columns(graph, tables, edges, roles)
+        for one, node_table, indexed in zip(types, (nodes, targets), by_type.values(), strict=False):
+            one.items = _reordered(self._items(node_table, roles), indexed.node_rows)
+        graph.graphs = _reordered(self._items(graphs, roles), found.graph_rows)
+        if found.graph_keys is not None:
+            graph.graph_ids, graph.graph_index = _as_ids(found.graph_keys), torch.from_numpy(found.graph_index)
+
+        graph.notes = [note for table in tables for note in table.notes] + found.notes
+        if not sides and not edges.bipartite:
+            graph.notes += stray_ids(found.keys)
+        if graphs and found.graph_rows is not None and (empty := graphs.count - (found.graph_rows >= 0).sum()):
+            graph.notes.append(f"{graphs.name}: left out {empty:,} graph(s) that have no nodes.")
+        # A node column named target is no edge's end, whatever the edge table calls its own.
+        kept = {*(name for one in types for name in one.items.columns), *graph.edges.columns, *graph.graphs.columns}
+        graph.roles = {name: role for name, role in roles.items() if name not in kept}
+        return graph
+
+    def _names_graphs(self, table: Table) -> bool:
+        column = table.find("graph")
+        return column is not None and all(table.find(name) is not column for name in self.ignore or [])
+
+    def _take_edge_columns(self, graph: Graph, tables: list[Table], edges: Table, roles: "_Roles") -> None:
+        """Also takes what is to be ignored out of every table."""
         for table in tables:
             roles.take(table, table.columns.get(INDEX), "a saved row index")
             for name in self.ignore or []:
@@ -148,23 +146,6 @@ class Tables(Source):
         if weight:
             graph.edges.columns.pop(weight.name, None)
             roles[weight.name] = "the edge weight"
-        indexed = [first, second] if bipartite else [found]
-        for one, node_table, side in zip(types, (nodes, targets), indexed, strict=False):
-            one.items = _reordered(self._items(node_table, roles), side.node_rows)
-        graph.graphs = _reordered(self._items(graphs, roles), found.graph_rows)
-        graph.notes = [note for table in tables for note in table.notes] + found.notes
-        graph.notes += [] if sides or bipartite else stray_ids(found.keys)
-        if found.graph_keys is not None:
-            graph.graph_ids, graph.graph_index = (
-                _as_ids(found.graph_keys),
-                torch.from_numpy(found.graph_index),
-            )
-        if graphs and found.graph_rows is not None and (empty := graphs.count - (found.graph_rows >= 0).sum()):
-            graph.notes.append(f"{graphs.name}: left out {empty:,} graph(s) that have no nodes.")
-        # A node column named target is no edge's end, whatever the edge table calls its own.
-        kept = {*(name for one in types for name in one.items.columns), *graph.edges.columns, *graph.graphs.columns}
-        graph.roles = {name: role for name, role in roles.items() if name not in kept}
-        return graph
 
     def _read_tables(self) -> tuple[Table | None, Table | None, Table, Table | None]:
         """The nodes, the target nodes, the edges and the graphs. A graph file may bring its own nodes."""
@@ -226,8 +207,8 @@ class Tables(Source):
             return [f"--data.source.{option}: there is no column '{name}' in {where}. {hint}"]
 
         needed = absent("id", self.id if sides else None, sides) + absent("time", self.time, tables)
-        for problem in needed + absent("weight", self.weight, [edges]):
-            raise UserError(problem)
+        if needed := needed + absent("weight", self.weight, [edges]):
+            raise UserError(needed[0])
         declare_types(tables, self.types)
         named = [("ignore", name) for name in self.ignore or []] + [("types", name) for name in self.types or {}]
         if self.ends is not None and len({name.casefold() for name in self.ends}) != 2:

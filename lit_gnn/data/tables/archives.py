@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from lit_gnn.data.graph import Column
@@ -118,15 +117,11 @@ def join_parts(place: str, parts: list[Table]) -> Table:
         return widest
     if any(part.nodes for part in parts):
         raise UserError(f"{place} holds several graph files. Name one, as in {widest.name}.")
-    starts = np.cumsum([0, *(part.count for part in parts)])
 
-    def locate(item: int) -> str:
-        part = int(np.searchsorted(starts, item, "right")) - 1
-        return parts[part].locate(item - int(starts[part]))
+    def column_of(part: Table, name: str) -> Column:
+        return part.find(name) or Column(name, pa.chunked_array([pa.nulls(part.count, pa.string())]), part.locate)
 
-    columns = {}
-    for name in widest.columns:
-        pieces = stacked([part.find(name) or part.count for part in parts])
-        columns[name] = Column(name, pieces, locate)
+    columns = {name: replace(stacked([column_of(part, name) for part in parts]), name=name) for name in widest.columns}
+    count, locate = sum(part.count for part in parts), next(iter(columns.values())).locate
     notes = [*widest.notes, f"{place}: read {len(parts):,} files as one table."]
-    return replace(widest, name=place, count=int(starts[-1]), columns=columns, locate=locate, notes=notes)
+    return replace(widest, name=place, count=count, columns=columns, locate=locate, notes=notes)

@@ -1,7 +1,9 @@
 """Small operations on Arrow columns that every part of the table layer shares."""
 
 import re
+from bisect import bisect_right
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -136,7 +138,7 @@ def declare(column: Column, kind: str) -> str:
     return f"--data.source.types '{{{column.name}: {kind}}}'"
 
 
-def stacked(pieces: list[Column | int]) -> pa.ChunkedArray:
+def stacked(pieces: list[Column | int]) -> Column:
     """Columns one below the other, in a type that holds them all. A number stands for so many nulls."""
     columns = [piece for piece in pieces if isinstance(piece, Column)]
     filled = [column for column in columns if column.values.null_count < len(column.values)] or columns[:1]
@@ -153,7 +155,16 @@ def stacked(pieces: list[Column | int]) -> pa.ChunkedArray:
             chunks += as_text(piece).chunks
         else:
             chunks += piece.values.cast(kind, safe=False).chunks
-    return pa.chunked_array(chunks, kind)
+    starts = [0, *accumulate(piece if isinstance(piece, int) else len(piece.values) for piece in pieces)]
+    locators = [None if isinstance(piece, int) else piece.locate for piece in pieces]
+    first = columns[0].locate
+
+    def locate(row: int) -> str:
+        place = bisect_right(starts, row, hi=len(locators)) - 1
+        own = locators[place]
+        return first(0).partition(", row")[0] if own is None else own(row - starts[place])
+
+    return replace(columns[0], values=pa.chunked_array(chunks, kind), locate=locate)
 
 
 def name_words(name: str) -> list[str]:

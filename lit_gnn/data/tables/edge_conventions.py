@@ -101,12 +101,11 @@ def _obey_gephi(edges: Table) -> None:
 
 def _obey_neo4j(edges: Table) -> None:
     """`:START_ID(Person)` and `:END_ID(Movie)` name the ends, and in brackets the sets that their ids are from."""
-    ends = [
-        next(
-            filter(None, (re.fullmatch(rf".*:{end}_ID(\(.*\))?", name, re.IGNORECASE) for name in edges.columns)), None
-        )
-        for end in ("START", "END")
-    ]
-    start, end = ends
+
+    def marked(end: str) -> re.Match[str] | None:
+        found = (re.fullmatch(rf".*:{end}_ID(\(.*\))?", name, re.IGNORECASE) for name in edges.columns)
+        return next(filter(None, found), None)
+
+    start, end = marked("START"), marked("END")
     if start and end:
         edges.id_names, edges.directed, edges.bipartite = [start[0], end[0]], True, start[1] != end[1]

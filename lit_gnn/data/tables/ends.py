@@ -183,8 +183,8 @@ def _paired_by_values(
     if pair is None and bipartite is False and not likely[0].is_unique():
         return leading
     if pair is None:
-        own_id = len(likely) > 2 and likely[0].is_unique()
-        raise _unclear(table, likely[own_id:], "no two columns hold one set of ids")
+        starts_with_own_id = len(likely) > 2 and likely[0].is_unique()
+        raise _unclear(table, likely[1:] if starts_with_own_id else likely, "no two columns hold one set of ids")
     if bipartite is None and (reason := _two_kinds(*pair, node_ids, table.titled)):
         names = [ids.column.name for ids in pair]
         raise UserError(

@@ -25,7 +25,7 @@ _BINARY = {
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "tar": rb".{257}ustar(\0|  \0)",
     "SQLite": rb"SQLite format 3",
-    "DuckDB": rb".{8}DUCK[\x00-\xff]\0",
+    "DuckDB": rb".{8}DUCK..\0\0",
     "NumPy": rb"\x93NUMPY",
     "pickle": rb"\x80[\x02-\x05]",
     "HDF5": rb"\x89HDF",
@@ -84,10 +84,13 @@ class File:
             return File(self.name, pa.py_buffer(stream.read()), self.given_encoding)
 
     @cached_property
+    def binary_format(self) -> str | None:
+        return next((name for name, start in _BINARY.items() if re.match(start, self.head, re.DOTALL)), None)
+
+    @cached_property
     def format(self) -> str:
-        for name, start in _BINARY.items():
-            if re.match(start, self.head, re.DOTALL):
-                return name
+        if self.binary_format:
+            return self.binary_format
         text = self.head[:4096].decode(self.encoding, "ignore").lstrip("\ufeff \t\r\n")
         found = (name for name, start in _TEXT.items() if re.match(start, text, re.DOTALL | re.IGNORECASE))
         return next(found, "binary" if text.rstrip("\0").count("\0") > 1 + len(text) / 50 else "text")

@@ -107,9 +107,8 @@ def _from_networkx(name: str, graph: "Graph") -> Table:
         given = graph.graph.get(f"{level}_default", {}) | attributes
         return ids | {f"{key}_2" if key in ids else key: value for key, value in given.items() if key not in _DRAWING}
 
-    if all(
-        label is None or str(label) == str(node) for node, label in graph.nodes(data="label")
-    ):  # as in most GEXF files
+    # Most GEXF files repeat each id as its label.
+    if all(label is None or str(label) == str(node) for node, label in graph.nodes(data="label")):
         for _, attributes in graph.nodes(data=True):
             attributes.pop("label", None)
     nodes = [record({"id": str(node)}, attributes, "node") for node, attributes in graph.nodes(data=True)]

@@ -108,11 +108,8 @@ def factorize(keys: list[pa.ChunkedArray]) -> tuple[np.ndarray, pa.ChunkedArray]
         codes = np.concatenate([chunk.to_numpy() for chunk in joined.chunks])
     else:
         coded = joined.dictionary_encode().combine_chunks()
-        codes, distinct, size = (
-            coded.indices.to_numpy().astype(np.int64),
-            coded.dictionary,
-            len(coded.dictionary),
-        )
+        codes, distinct = coded.indices.to_numpy().astype(np.int64), coded.dictionary
+        size = len(distinct)
     codes = codes.reshape(len(keys), rows)
     first = np.full(size, codes.size)
     for offset, row in enumerate(codes):
@@ -135,10 +132,3 @@ def check_distinct(column: Column, keys: pa.ChunkedArray, advice: str = "Keep on
             f"{column.locate(row)}: the id '{column.values[row]}' is repeated; {earlier} has it too "
             f"(ids come from column '{column.name}'). {advice}"
         )
-
-
-def find_ids(column: Column, ids: pa.Array) -> np.ndarray:
-    """The int64 place in `ids` of each id in the column."""
-    found = match_ids(column, _narrow(pa.chunked_array([ids]).cast(pa.string())))
-    reject(column, found < 0, "is not an id in the graph. Correct it, or remove the row.")
-    return found.astype(np.int64)

@@ -44,9 +44,16 @@ def index_nodes(ids: Column | None, ends: list[Column], advice: str = "") -> Ind
     return Indexed(grown, numbers, _rows(len(keys), len(grown)), notes=[_added(ids, keys, grown)])
 
 
+def side_by_side(sources: Indexed, targets: Indexed) -> Indexed:
+    """Two id spaces, each with one end of every edge. The targets are numbered after the sources."""
+    keys = [chunk for side in (sources, targets) for chunk in side.keys.cast(pa.string()).chunks]
+    ends = np.concatenate([sources.ends, targets.ends + len(sources.keys)])
+    return Indexed(pa.chunked_array(keys), ends, notes=sources.notes + targets.notes)
+
+
 def _with_strangers(ids: Column, keys: pa.ChunkedArray, ends: list[Column], numbers: np.ndarray) -> pa.ChunkedArray:
     """`keys`, and after them the ends that the node table lacks. Writes their places over the -1s in `numbers`."""
-    table, lacking = f"column '{ids.name}' of {ids.locate(0).rpartition(', row')[0]}", numbers < 0
+    table, lacking = f"column '{ids.name}' of {ids.table_name}", numbers < 0
     strangers = [subset(end, np.flatnonzero(rows)) for end, rows in zip(ends, lacking, strict=True)]
     texts = [id_text(column) for column in strangers]
     known = _loosely(keys.cast(pa.string())).unique()
@@ -67,7 +74,7 @@ def _with_strangers(ids: Column, keys: pa.ChunkedArray, ends: list[Column], numb
     new = id_keys(replace(ids, values=new))
     _check_same_start(keys, new, numbers, table)
     numbers[lacking] = len(keys) + places
-    return stacked([replace(ids, values=keys), replace(ids, values=new)])
+    return stacked([replace(ids, values=keys), replace(ids, values=new)]).values
 
 
 def _loosely(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -106,10 +113,8 @@ def _rows(listed: int, count: int) -> np.ndarray:
 
 
 def _added(ids: Column, listed: pa.ChunkedArray, grown: pa.ChunkedArray) -> str:
-    table, count = ids.locate(0).rpartition(", row")[0], len(grown) - len(listed)
-    return (
-        f"{table} lacks {count:,} node(s) that edges name, such as '{grown[-1]}': they were added with blank columns."
-    )
+    lacking = f"{len(grown) - len(listed):,} node(s) that edges name, such as '{grown[-1]}'"
+    return f"{ids.table_name} lacks {lacking}: they were added with blank columns."
 
 
 def index_graphs(

@@ -23,11 +23,9 @@ from lit_gnn.data.tables.edge_conventions import obey_conventions, with_marked_i
 from lit_gnn.data.tables.ends import named_ends
 from lit_gnn.data.tables.formats import File
 from lit_gnn.data.tables.header import Hints
-from lit_gnn.data.tables.ids import find_ids, id_text
+from lit_gnn.data.tables.ids import id_text
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError, suggest
-
-__all__ = ["TableLike", "files_of", "find_ids", "read_ids", "read_table"]
 
 if TYPE_CHECKING:
     from pandas import DataFrame

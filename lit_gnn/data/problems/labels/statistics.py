@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
+
+from lit_gnn.data.problems.matrices import ones_at
 
 # Rows at a time, so that a product of the adjacency with itself stays small.
 WALKS_AT_ONCE = 2 * 10**7
@@ -15,9 +16,7 @@ def simple_graph(index: Tensor, num_nodes: int, directed: bool, loops: bool = Fa
     """A scipy matrix with a 1 from each source to each of its targets."""
     index = index if loops else index[:, index[0] != index[1]]
     index = index if directed else torch.cat([index, index.flip(0)], 1)
-    matrix = csr_array((np.ones(index.size(1), np.float32), tuple(index.numpy())), (num_nodes, num_nodes))
-    matrix.data[:] = 1
-    return matrix
+    return ones_at(index[0].numpy(), index[1].numpy(), (num_nodes, num_nodes))
 
 
 def clustering(index: Tensor, num_nodes: int, directed: bool) -> Tensor:

@@ -104,20 +104,26 @@ def from_query(query: WindowQuery, starts: np.ndarray, horizon: float, otherwise
     return TimedLabels(subset(entity.key, rows), rows, time, pa.chunked_array([names]), columns)
 
 
+def entity_rows(entity: LinkedTable, ids: Column) -> np.ndarray:
+    """The row of each id in a query's answer, or a negative number. Refuses ids of some other table."""
+    rows = entity.rows_of(ids)
+    if len(rows) > 10 and (rows < 0).all():
+        reject(ids, rows < 0, f"is no id of table '{entity.name}'. Check the query's id, and --data.entity.")
+    return rows
+
+
 def _window_labels(window: Window, entity: LinkedTable, otherwise: Any) -> tuple[np.ndarray, pa.Table]:
     answer = window.answer
     ids = take_ids(answer, list(entity.schema.key))
     if not answer.columns:
         raise UserError("--data.query gives no label. Select one beside the id, as in `count(*) as orders`.")
-    rows = entity.rows_of(ids)
-    if len(rows) > 10 and (rows < 0).all():
-        reject(ids, rows < 0, f"is no id of table '{entity.name}'. Check the query's id, and --data.entity.")
+    rows = entity_rows(entity, ids)
     row_of = np.full(entity.count, -1)  # each entity's row of the answer
     named = np.flatnonzero(rows >= 0)
     row_of[rows[named]] = named
     repeats = named[row_of[rows[named]] != named]
-    for column in answer.columns.values() if len(repeats) else ():
-        if not column.values.take(repeats).equals(column.values.take(row_of[rows[repeats]])):
+    for column in answer.columns.values():
+        if len(repeats) and not column.values.take(repeats).equals(column.values.take(row_of[rows[repeats]])):
             raise UserError(f"--data.query gives one id several values of '{column.name}'. Add `group by 1`.")
     exists = np.ones(entity.count, bool) if entity.time is None else entity.time < window.start
     chosen = np.flatnonzero(exists & ((row_of >= 0) | (otherwise is not None)))

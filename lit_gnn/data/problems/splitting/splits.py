@@ -1,4 +1,4 @@
-"""Which items belong to each stage, and what each stage may see. Every rule against leakage is here."""
+"""Which items belong to each stage, and what each stage may see. `in_time.py` adds the rules of time."""
 
 import json
 from dataclasses import dataclass
@@ -131,11 +131,8 @@ def _shuffled_ranks(keys: Tensor, strata: Tensor | None, seed: int) -> tuple[Ten
     order = order[strata[order].argsort(stable=True)]
     sizes = torch.bincount(strata)
     before = offsets(sizes)[strata]
-    return (
-        torch.empty_like(order).scatter_(0, order, torch.arange(len(order))) - before,
-        sizes[strata],
-        before,
-    )
+    rank = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
+    return rank - before, sizes[strata], before
 
 
 def _parts(is_val: Tensor, is_test: Tensor) -> Tensor:
@@ -148,8 +145,12 @@ def at_random(keys: Tensor, strata: Tensor | None, val: float, test: float, seed
     if strata is not None:
         strata = torch.zeros_like(distinct).scatter_reduce(0, group, strata, "amax", include_self=False)
     rank, size, _ = _shuffled_ranks(distinct, strata, seed)
-    least = (size >= 3).long() * (strata is not None)
-    tests, vals = ((size.double() * share + 1e-9).long().maximum(least * (share > 0)) for share in (test, val))
+
+    def count(share: float) -> Tensor:
+        rounded = (size.double() * share + 1e-9).long()
+        return rounded if strata is None or not share else rounded.maximum((size >= 3).long())
+
+    tests, vals = count(test), count(val)
     return _parts(rank < tests + vals, rank < tests)[group]
 
 

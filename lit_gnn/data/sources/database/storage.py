@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lit_gnn.data.sources.database.schema import PlainSchema
 from lit_gnn.data.sources.database.sql import connect, quoted
-from lit_gnn.data.tables.cells import is_text, nulled, trimmed
-from lit_gnn.data.tables.reading import read_table
+from lit_gnn.data.tables.cells import blanked, is_text, trimmed
+from lit_gnn.data.tables.formats import File
+from lit_gnn.data.tables.reading import MISSING, read_table
 from lit_gnn.data.tables.special import check_totals
 from lit_gnn.data.tables.table import INDEX, Table
 from lit_gnn.data.tables.typed import from_arrow
@@ -42,15 +42,10 @@ def read_database(path: Path, wanted: NameFilter, encoding: str | None, skipped:
         raise UserError(f"{path} does not exist. Name a folder of tables, or an SQLite or DuckDB file.")
     if path.is_dir():
         stored = _read_folder(path, wanted, encoding, skipped)
+    elif read := {"SQLite": _read_sqlite, "DuckDB": _read_duckdb}.get(File(str(path), str(path)).binary_format or ""):
+        stored = read(path, wanted)
     else:
-        with path.open("rb") as file:
-            magic = file.read(16)
-        if magic.startswith(b"SQLite format 3"):
-            stored = _read_sqlite(path, wanted)
-        elif magic[8:12] == b"DUCK":
-            stored = _read_duckdb(path, wanted)
-        else:
-            raise UserError(f"{path} is neither an SQLite nor a DuckDB file. For CSV or Parquet, name their folder.")
+        raise UserError(f"{path} is neither an SQLite nor a DuckDB file. For CSV or Parquet, name their folder.")
     if not stored.names:
         raise UserError(f"{path} holds no tables. A folder needs a CSV, TSV or Parquet file for each.")
     for table in stored.tables.values():
@@ -65,8 +60,7 @@ def tidy(table: Table) -> Table:
     for name, column in list(table.columns.items()):
         kind = column.values.type
         if is_text(column.values):
-            if pc.any(missing := pc.equal(column.values, "\\N")).as_py():
-                column.values = nulled(column.values, missing)
+            column.values = blanked(column.values, list(MISSING))
         elif kind in (pa.binary(), pa.large_binary()) or pa.types.is_struct(kind) or pa.types.is_map(kind):
             table.notes.append(f"{table.name}: left out column '{name}', which holds neither numbers nor text.")
             del table.columns[name]
