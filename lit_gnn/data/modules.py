@@ -34,6 +34,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.schema import Needs, Request, Sizes, TreeRows
 
 MOST_PATH_STEPS = 10
+SAY_WHICH_LINKS = "Say which links to predict: --top_k K, --pairs FILE or --threshold P."
 
 
 def _names(target: str | list[str] | None) -> list[str]:
@@ -78,14 +79,11 @@ class BaseData(LightningDataModule):
         if (batch_size is not None and batch_size < 1) or 0 in (fanout or []):
             raise UserError("--data.batch_size and each --data.fanout must be at least 1.")
         steps = transform if isinstance(transform, list) else [transform] if transform is not None else []
-        self.common = (
-            source,
-            split,
-            FeatureOptions(normalize, structure, embed_ids, both_ways, text_model, tuple(steps)),
-        )
+        features = FeatureOptions(normalize, structure, embed_ids, both_ways, text_model, tuple(steps))
+        self.common = source, split, features  # the first fields of every kind of problem
         self.loader, self.fanout, self.batch_size = loader, fanout, batch_size
         self.asked: Batches | None = None  # what predict runs, in place of every item
-        self.trains = True
+        self.trains = True  # unless it will only score, a graph too large for full batches is refused
 
     # What the task asks: see schema.TaskData.
 
@@ -112,8 +110,7 @@ class BaseData(LightningDataModule):
     def make_sampler(self, needs: Needs) -> Sampler:
         """Settles `loader` too, so that the run's config holds the choice."""
         if self.problem.timed is not None:
-            if self.fanout is not None and needs.hops not in (None, len(self.fanout)):
-                raise UserError(f"--data.fanout has {len(self.fanout)} entries, and the encoder {needs.hops} hops.")
+            self._check_fanout(needs.hops)
             return self.problem.as_of(needs.hops, self.fanout or usual_as_of_fanout(needs.hops or needs.sampled_hops))
         chosen = memory.choose_loader(self.loader, self.problem.prepared, needs, self.problem.device, self.trains)
         if self.loader == "auto" and self.trainer is not None:
@@ -127,18 +124,31 @@ class BaseData(LightningDataModule):
             fits = memory.can_score_whole(self.problem.prepared, needs, self.problem.device)
             return Subgraphs(self.fanout or usual_fanout(needs.sampled_hops), fits)
         needs = replace(needs, hops=needs.sampled_hops) if needs.hops is None else needs
-        if self.fanout is not None and len(self.fanout) != needs.hops:
-            raise UserError(f"--data.fanout has {len(self.fanout)} entries, and the encoder {needs.hops} hops.")
+        self._check_fanout(needs.hops)
         return Sampled(needs, self.fanout)
+
+    def _check_fanout(self, hops: int | None) -> None:
+        if self.fanout is not None and hops not in (None, len(self.fanout)):
+            raise UserError(f"--data.fanout has {len(self.fanout)} entries, and the encoder {hops} hops.")
+
+    def is_small(self, needs: Needs) -> bool:
+        """Whether a step is too small to gain from a GPU."""
+        return memory.is_small(self.problem.prepared, needs)
 
     # What the Trainer asks.
 
+    def _epoch(self) -> int:
+        return self.trainer.current_epoch if self.trainer else 0
+
+    @property
+    def _is_fitting(self) -> bool:
+        return self.trainer is not None and self.trainer.state.fn == "fit"
+
     def train_dataloader(self) -> Batches:
-        return self.batcher.training(lambda: self.trainer.current_epoch if self.trainer else 0)
+        return self.batcher.training(self._epoch)
 
     def val_dataloader(self) -> Batches:
-        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
-        return self.batcher.watching() if fitting else self.scoring_loader("val")
+        return self.batcher.watching() if self._is_fitting else self.scoring_loader("val")
 
     def test_dataloader(self) -> Batches:
         return self.scoring_loader("test")
@@ -147,7 +157,10 @@ class BaseData(LightningDataModule):
         return self.batcher.scoring(stage)
 
     def predict_dataloader(self) -> Batches:
-        return self.batcher.jobs(self.problem.asked_jobs()) if self.asked is None else self.asked
+        return self.every_prediction() if self.asked is None else self.asked
+
+    def every_prediction(self) -> Batches:
+        return self.batcher.jobs(self.problem.prediction_jobs(self.problem.every_item()))
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # made there
@@ -295,13 +308,12 @@ class LinkData(BaseData):
     def train_dataloader(self) -> Batches:
         if not self.problem.prepared.target.ranked:
             return super().train_dataloader()
-        return slates(self.batcher, lambda: self.trainer.current_epoch if self.trainer else 0)
+        return slates(self.batcher, self._epoch)
 
     def val_dataloader(self) -> Batches:
         pairs, request = super().val_dataloader(), self.problem.request
-        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
         watches = self.problem.prepared.target.ranked if request.watches_lists is None else request.watches_lists
-        return self._with_searches(pairs, "val") if fitting and watches else pairs
+        return self._with_searches(pairs, "val") if self._is_fitting and watches else pairs
 
     def scoring_loader(self, stage: str) -> Batches:
         return self._with_searches(super().scoring_loader(stage), stage)
@@ -313,11 +325,8 @@ class LinkData(BaseData):
         searches = searching(self.problem, stage, *self.problem.recall_search(stage), batcher.rank, batcher.ranks)
         return Batches(lambda: chain(pairs, searches), len(pairs) + len(searches))
 
-    def predict_dataloader(self) -> Batches:
-        if self.asked is not None or self.problem.asked_pairs is not None:
-            return super().predict_dataloader()
-        sources, search = self.problem.asked_search()
-        return searching(self.problem, "predict", sources, search, self.batcher.rank, self.batcher.ranks)
+    def every_prediction(self) -> Batches:
+        raise UserError(SAY_WHICH_LINKS)
 
 
 class TripleData(BaseData):
@@ -338,10 +347,10 @@ class TripleData(BaseData):
         self.loader, self.problem = "full", TripleProblem(*self.common, path_steps=path_steps)
 
     def train_dataloader(self) -> Batches:
-        return facts.training(self.batcher, lambda: self.trainer.current_epoch if self.trainer else 0)
+        return facts.training(self.batcher, self._epoch)
 
     def val_dataloader(self) -> Batches:
-        if self.trainer is None or self.trainer.state.fn != "fit":
+        if not self._is_fitting:
             return self.scoring_loader("val")
         return facts.validating(self.batcher, shortlist=None)
 
@@ -366,3 +375,6 @@ class GraphData(BaseData):
 
     def make_sampler(self, needs: Needs) -> Sampler:
         return WholeGraphs(self.problem.members, self.problem.prepared.layout.side, needs.hops is not None)
+
+    def is_small(self, needs: Needs) -> bool:
+        return memory.is_small(self.problem.prepared, needs, self.batch_size or WholeGraphs.usual_batch_size)

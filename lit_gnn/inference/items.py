@@ -13,6 +13,7 @@ from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
+from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.errors import UserError
 from lit_gnn.inference.predictor import Predictor
 
@@ -57,11 +58,14 @@ def _of_pair(predictor: Predictor, source: str, target: str, say: Say) -> tuple[
         found = (torch.isin(index[0], a) & torch.isin(index[1], b) for a, b in ways)
         if len(rows := torch.stack(list(found)).any(0).nonzero().squeeze(1)):
             return _of_row(problem, _only(rows, subject))
-        if missing := problem.ask_pairs(pa.table({"source": [source], "target": [target]}).to_pandas()):
-            say(f"The pair is no edge and has no {', '.join(missing)}, so it takes a usual training edge's columns.")
     if len(first) > 1 or len(second) > 1:
         raise UserError("Several graphs hold these ids, so they name no one pair. Give each node an id of its own.")
-    return problem.view("predict"), Examples(torch.stack([first, second]))[:], subject
+    assert isinstance(problem, PairProblem)
+    table = pa.table({"source": [source], "target": [target]}).to_pandas()
+    example, missing = problem.asked_examples(torch.stack([first, second]), table)
+    if missing:
+        say(f"The pair is no edge and has no {', '.join(missing)}, so it takes a usual training edge's columns.")
+    return problem.view("predict"), example, subject
 
 
 def _of_forecast(problem: ForecastProblem, name: str, at: str | None) -> tuple[View, Examples, str]:
@@ -96,6 +100,6 @@ def find_item(
         raise UserError(f"Say what to explain with {by_id}{by_row}.")
     if to is not None:
         return _of_pair(predictor, name, to, say)
-    what, names = problem.level[:-1], problem.name_items(torch.arange(len(problem.prepared.keys)))
+    what, names = problem.level[:-1], problem.name_items(problem.every_item())
     ids = names["graph" if problem.level == "graphs" else "id"]
     return _of_row(problem, _only(_places(ids, name, "--id", what), f"the {what} '{name}'"))

@@ -16,8 +16,8 @@ from lit_gnn.data.graph import Column, Graph
 from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.loading.batches import Batches, Examples
 from lit_gnn.data.loading.searching import searching
+from lit_gnn.data.modules import SAY_WHICH_LINKS
 from lit_gnn.data.problems.base import Job, Problem
-from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.pairs import PairProblem
@@ -144,13 +144,13 @@ class Predictor:
 
     @cached_property
     def _item_ids(self) -> IdIndex:
-        names = self.problem.name_items(torch.arange(len(self.problem.prepared.keys)))
+        names = self.problem.name_items(self.problem.every_item())
         return IdIndex(names["id" if "id" in names else "graph"])
 
     def _rows(self, ids: Any) -> Tensor:
         """The problem's items that have these ids, in that order; all of them for None."""
         if ids is None:
-            return torch.arange(len(self.problem.prepared.keys))
+            return self.problem.every_item()
         return self._find(ids, self._item_ids)
 
     def _find(self, ids: Any, index: IdIndex) -> Tensor:
@@ -226,10 +226,9 @@ class Predictor:
             found = [problem.place_ids(_id_column(name), bool(end)) for end, name in enumerate(SPARE_IDS)]
             pairs = torch.where(new, torch.stack(found), pairs)
             notes.append(f"{int(new.any(0).sum()):,} pairs hold an unknown id, which is scored as a new node.")
-        problem.asked_pairs = pairs
-        if isinstance(problem, EdgeProblem) and (missing := problem.ask_pairs(table, pairs)):
+        asked, missing = problem.asked_examples(pairs, table)
+        if missing:
             notes.append(f"The pairs have no {', '.join(missing)}, so each takes a usual training edge's columns.")
-        batches, problem.asked_pairs = self._batches(problem.asked_jobs()), None
 
         def columns(found: Found) -> dict[str, Any]:
             rows = found["items"].numpy()
@@ -241,15 +240,14 @@ class Predictor:
                 names[name] = pc.if_else(new[end, rows].numpy(), ends[end].values.take(rows), names[name])
             return names | scores | {"new": new[:, rows].any(0).numpy()}
 
-        return Answer(batches, columns, notes)
+        return Answer(self._batches(problem.asked_jobs(asked)), columns, notes)
 
     def _search(self, problem: LinkProblem, question: Question) -> Answer:
         if question.top_k is None and question.threshold is None:
-            raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
+            raise UserError(SAY_WHICH_LINKS)
         sources = question.sources if question.ids is None else question.ids
-        problem.ask(question.top_k, question.threshold, sources, question.candidates)
-        (nodes, search), batcher = problem.asked_search(), self.data.batcher
-        search.threshold = None if question.threshold is None else logit_of(question.threshold)
+        logit, batcher = None if question.threshold is None else logit_of(question.threshold), self.data.batcher
+        nodes, search = problem.asked_search(question.top_k, logit, sources, question.candidates)
         reuses = self.keeps and question.candidates is None
         if reuses and (earlier := self._searches.get(question.top_k)):
             search.factors, search.index = earlier.factors, earlier.index
@@ -275,15 +273,13 @@ class Predictor:
 
     def _embeddings(self, question: Question) -> Answer:
         problem, layout = self.problem, self.problem.prepared.layout
+        name: Callable[[Tensor], dict[str, Any]]
         if problem.level == "graphs":
             rows = self._rows(question.ids)
-            jobs = problem.prediction_jobs(rows)
+            jobs, name = problem.prediction_jobs(rows), problem.name_items
         else:
             rows = torch.arange(layout.num_nodes) if question.ids is None else self._find(question.ids, self._node_ids)
-            jobs = [(partial(problem.view, "predict"), Examples(rows))]
-        name: Callable[[Tensor], dict[str, Any]] = (
-            problem.name_items if problem.level == "graphs" else layout.name_nodes
-        )
+            jobs, name = [(partial(problem.view, "predict"), Examples(rows))], layout.name_nodes
         batches = self._batches(jobs, "embeddings")
         return Answer(batches, lambda found: vector_columns(name(rows[found["items"]]), found["embeddings"]))
 
@@ -297,7 +293,7 @@ class Predictor:
             names = self.problem.prepared.layout.name_nodes(found["items"])
             return {"graph": names["graph"], "id": names["id"], "cluster": found["clusters"].numpy()}
 
-        return Answer(self._batches(self.problem.embedding_jobs(), "clusters"), columns)
+        return Answer(self._batches(self.problem.prediction_jobs(self.problem.every_item()), "clusters"), columns)
 
 
 def _id_column(text: str) -> Column:

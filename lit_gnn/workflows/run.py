@@ -16,8 +16,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from lit_gnn import gpu
 from lit_gnn.callbacks.checkpoint import RunCheckpoint
 from lit_gnn.data import BaseData
-from lit_gnn.data.loading import cache, memory
-from lit_gnn.data.loading.samplers import WholeGraphs
+from lit_gnn.data.loading import cache
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.process import signals
@@ -99,8 +98,7 @@ class Run:
     def _keep_small_job_on_cpu(self) -> None:
         if self.trainer.strategy.root_device.type == "cpu" or not leaves_device_open(self._trainer_options):
             return
-        graphs = (self.data.batch_size or WholeGraphs.usual_batch_size) if self.data.kind == "Graph" else None
-        if memory.is_small(self.problem.prepared, self.model.needs, graphs):
+        if self.data.is_small(self.model.needs):
             self.trainer, self.device_notes = self._make_trainer(accelerator="cpu"), [STAYS_ON_CPU]
 
     def _place_loggers(self, config: Namespace) -> None:

@@ -20,13 +20,16 @@ class Examples:
     rows: Tensor | None = None
     items: Tensor | None = None
     time: Tensor | None = None  # where each sees its own past only
+    # Of asked pairs, which have no `rows`: the edge columns that came with them, as features and in their own units.
+    edge_x: Tensor | None = None
+    amounts: Tensor | None = None
 
     def __len__(self) -> int:
         return self.query.size(-1)
 
     def __getitem__(self, index: Tensor | slice) -> "Examples":
         items = torch.arange(len(self)) if self.items is None else self.items
-        columns = self.y, self.weight, self.rows, items, self.time
+        columns = self.y, self.weight, self.rows, items, self.time, self.edge_x, self.amounts
         rest = (None if values is None else values[index] for values in columns)
         return Examples(self.query[..., index], *rest)
 

@@ -66,10 +66,11 @@ class TimedInputs:
         assert self._history is not None and data.time is not None
         return self._history(data.query, data.time, data.amounts[-1][1])
 
-    def history(self, examples: Examples, edge_amounts: Tensor | None = None) -> Tensor:
-        """[examples, features], NaN where there is nothing to tell. Asked pairs may bring `edge_amounts`."""
+    def history(self, examples: Examples) -> Tensor:
+        """[examples, features], NaN where there is nothing to tell."""
         if self._history is None:
             return torch.zeros(len(examples), 0)
+        edge_amounts = examples.amounts
         if examples.rows is not None:
             # One pass serves all items. A run that asks for a single one, as for sizes, needs no such pass.
             if len(examples) > 1 or "_history_of_items" in vars(self):
@@ -77,8 +78,8 @@ class TimedInputs:
             edge_amounts = self.data.amounts[-1][1][examples.rows] if examples.query.dim() == 2 else None
         return self._history(examples.query, self.times_of(examples), edge_amounts).float()
 
-    def history_for_network(self, examples: Examples, edge_amounts: Tensor | None = None) -> Tensor:
-        return self.history(examples, edge_amounts).nan_to_num().clamp_(-LIMIT, LIMIT)
+    def history_for_network(self, examples: Examples) -> Tensor:
+        return self.history(examples).nan_to_num().clamp_(-LIMIT, LIMIT)
 
     @property
     def history_names(self) -> list[tuple[str, str]]:

@@ -220,12 +220,8 @@ class Problem(Definition):
         makers = [*(partial(self.view_without, "predict", items) for items in hidden), partial(self.view, "predict")]
         return [(make, examples[group[rows] == number]) for number, make in enumerate(makers)]
 
-    def asked_jobs(self) -> list[Job]:
-        """What predict scores: unless asked for something else, every item."""
-        return self.prediction_jobs(torch.arange(len(self.prepared.keys)))
-
-    def embedding_jobs(self) -> list[Job]:
-        return [(partial(self.view, "predict"), Examples(torch.arange(self.prepared.layout.num_nodes)))]
+    def every_item(self) -> Tensor:
+        return torch.arange(len(self.prepared.keys))
 
     # Telling the user.
 
@@ -248,7 +244,7 @@ class Problem(Definition):
 
     def split_columns(self) -> dict[str, Any]:
         parts, names = self.prepared.parts, pa.array(record.PART_NAMES)
-        columns = self.name_items(torch.arange(len(parts.part)))
+        columns = self.name_items(self.every_item())
         columns["split"] = names.take(parts.part.masked_fill(~parts.scored, UNUSED).numpy() + 1)
         return columns | {"part": names.take(parts.part.numpy() + 1)}
 

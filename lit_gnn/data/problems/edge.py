@@ -25,6 +25,7 @@ from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import given, splits
 from lit_gnn.data.problems.splitting.splits import Parts
+from lit_gnn.data.tables.reading import read_table
 from lit_gnn.sparse import Features, first_columns
 
 AS_SOURCE, AS_TARGET = "labels of its edges as a source", "labels of its edges as a target"
@@ -40,11 +41,6 @@ class EdgeProblem(PairProblem):
     kind = "Edge"
     split_kinds = ("random", "public", "inductive", "time")
     usual_shares = (0.1, 0.1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._asked_x: Tensor | None = None  # the columns of `asked_pairs`
-        self._asked_amounts: Tensor | None = None  # and their numbers, to compare with their history
 
     def arrange(self, graph: Graph) -> Graph:
         return given.for_edge_labels(super().arrange(graph))
@@ -132,11 +128,7 @@ class EdgeProblem(PairProblem):
         edge_x = self.prepared.edge_x
         if edge_x is None:
             return torch.zeros(len(examples), 0)
-        return (
-            edge_x[examples.rows]
-            if self._asked_x is None or examples.rows is not None
-            else self._asked_x[examples.items]
-        )
+        return edge_x[examples.rows] if examples.edge_x is None else examples.edge_x
 
     def item_features(self, view: View, examples: Examples) -> Tensor | None:
         if examples.query.dim() == 1:
@@ -146,7 +138,7 @@ class EdgeProblem(PairProblem):
             columns.append(gpu.send(self._own_columns(examples), self.device))
         columns += [gpu.send(values, self.device) for values in self._label_features(view, examples)]
         if self.timed is not None and self.history_names:
-            columns.append(gpu.send(self.timed.history_for_network(examples, self._amounts_of(examples)), self.device))
+            columns.append(gpu.send(self.timed.history_for_network(examples), self.device))
         return torch.cat(columns, 1) if columns else None
 
     def _label_features(self, view: View, examples: Examples) -> list[Tensor]:
@@ -166,9 +158,6 @@ class EdgeProblem(PairProblem):
             ]
         return [*([source, target] if layout.ordered else [source + target, source * target]), *of_pairs]
 
-    def _amounts_of(self, examples: Examples) -> Tensor | None:
-        return None if self._asked_amounts is None or examples.rows is not None else self._asked_amounts[examples.items]
-
     def _end_names(self) -> list[tuple[str, str]]:
         names = self.prepared.preprocessor.feature_names()
         return names if len(names) <= MOST_END_FEATURES else []
@@ -178,7 +167,7 @@ class EdgeProblem(PairProblem):
         data, width = self.prepared, len(self._end_names())
         source, target = (first_columns(data.x[end], width).to_dense() for end in examples.query)
         ends = [source, target] if data.layout.ordered else [source.minimum(target), source.maximum(target)]
-        history = [] if self.timed is None else [self.timed.history(examples, self._amounts_of(examples))]
+        history = [] if self.timed is None else [self.timed.history(examples)]
         return torch.cat([self._own_columns(examples), *ends, *history], 1)
 
     def tree_feature_names(self) -> list[tuple[str, str]]:
@@ -186,35 +175,24 @@ class EdgeProblem(PairProblem):
         own = data.preprocessor.edges.dense_names(0 if data.edge_x is None else data.edge_x.size(1))
         return own + 2 * self._end_names() + self.history_names
 
-    def ask_pairs(self, table: Any, pairs: Tensor | None = None) -> list[str]:
-        """Sets predict to label the table's pairs, found here unless given. Returns the edge columns that it lacks."""
-        from lit_gnn.data.tables.reading import read_table
-
-        self.asked_pairs = self.find_nodes(table, ["source", "target"]) if pairs is None else pairs
-        learnt, self._asked_amounts = self.prepared.learnt, None
-        if learnt["usual_edge"] is None:
-            return []
-        count = self.asked_pairs.size(1)
-        encoder = self.prepared.preprocessor.edges
-        found = read_table(
-            table,
-            self.source.encoding,
-            pairs=True,
-            ids=[pa.chunked_array([self.prepared.layout.ids.array.cast(pa.string())])],
-        )
+    def asked_examples(self, pairs: Tensor, table: Any) -> tuple[Examples, list[str]]:
+        """Unless the table has all the edge columns, each pair takes those of a usual training edge."""
+        data, count = self.prepared, pairs.size(1)
+        if data.learnt["usual_edge"] is None:
+            return super().asked_examples(pairs, table)
+        encoder, ids = data.preprocessor.edges, pa.chunked_array([data.layout.ids.array.cast(pa.string())])
+        found = read_table(table, self.source.encoding, pairs=True, ids=[ids])
         missing = [name for name in encoder.used_columns() if found.find(name) is None]
         missing += ["edge_attr"] if encoder.width else []
-        self._asked_x = learnt["usual_edge"].expand(count, -1)
-        if not missing:
-            self._asked_x = encoder.transform_densely(Items(found.columns), count)
-            self._asked_amounts = amounts_of(encoder, Items(found.columns), count)[1]
-        return missing
+        if missing:
+            return Examples(pairs, edge_x=data.learnt["usual_edge"].expand(count, -1))[:], missing
+        items = Items(found.columns)
+        edge_x, amounts = encoder.transform_densely(items, count), amounts_of(encoder, items, count)[1]
+        return Examples(pairs, edge_x=edge_x, amounts=amounts)[:], []
 
-    def asked_jobs(self) -> list[Job]:
-        if self.asked_pairs is None:
-            return super().asked_jobs()
-        # An asked pair that is a known edge gets the view that hides it, as its own row does.
-        layout, asked = self.prepared.layout, Examples(self.asked_pairs)[:]
+    def asked_jobs(self, asked: Examples) -> list[Job]:
+        """An asked pair that is a known edge gets the view that hides it, as its own row does."""
+        layout = self.prepared.layout
         codes = layout.codes(asked.query), layout.codes()
         row = find(*codes) if self.prepared.parts.kind != "time" else torch.full((len(asked),), -1)
         known = asked[row >= 0]

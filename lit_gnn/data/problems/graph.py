@@ -14,7 +14,7 @@ from lit_gnn.data.keys import text_keys
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems.base import Job, Problem
+from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.inputs.views import Masks
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing.steps import Subject
@@ -127,10 +127,7 @@ class GraphProblem(Problem):
         return {"row": pa.array(items.numpy()), "smiles": compounds.smiles[items]}
 
     def split_columns(self) -> dict[str, Any]:
-        return self.name_predicted(torch.arange(len(self.prepared.keys))) | super().split_columns()
-
-    def embedding_jobs(self) -> list[Job]:
-        return self.asked_jobs()
+        return self.name_predicted(self.every_item()) | super().split_columns()
 
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         assert self.prepared.layout.graph_ids is not None

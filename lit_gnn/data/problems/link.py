@@ -1,6 +1,5 @@
 """Whether an edge exists."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -21,7 +20,6 @@ from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems import paths
-from lit_gnn.data.problems.base import Job
 from lit_gnn.data.problems.device_paths import MOST_WALKS, DeviceDescriber, most_walks
 from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
 from lit_gnn.data.problems.labels.negatives import NegativeSampler
@@ -54,7 +52,6 @@ class LinkProblem(PairProblem):
         super().__post_init__()
         self._on_device: DeviceNegatives | None = None
         self._device_describer: DeviceDescriber | None = None
-        self._asked: tuple[Tensor, Search] | None = None
 
     def arrange(self, graph: Graph) -> Graph:
         graph, stored = super().arrange(graph), self.restored and self.restored["preprocessor"]["edges"]["columns"]
@@ -70,7 +67,7 @@ class LinkProblem(PairProblem):
         scorable = edges.index[0] != edges.index[1]
         if loops := int((~scorable).sum()):
             graph.notes.append(f"{loops:,} self-loops may carry messages, but are never scored.")
-        own = self.held_out_negatives * (self.negatives == "shared")
+        own = self.held_out_negatives if self.negatives == "shared" else 0
         target = Target("binary", "edge", ["no edge", "edge"], [0.5, 0.5], own_negatives=own)
         keys = self._keys(layout.node_keys[edges.index], edges.own_time, layout, split_kind)
         if graph.pairs and graph.pairs.official and edges.split is not None and split_kind == "public":
@@ -133,10 +130,8 @@ class LinkProblem(PairProblem):
         if self.split.obeys_run:
             table, ends = self._read_split_file(data.layout)
             if "label" in table.column_names:
-                negative, part = (
-                    torch.tensor(pc.equal(table["label"], 0).to_numpy()),
-                    record.file_parts(table, "split"),
-                )
+                negative = torch.tensor(pc.equal(table["label"], 0).to_numpy())
+                part = record.file_parts(table, "split")
                 learnt["negatives"] = {stage: ends[:, negative & (part == code)] for stage, code in STAGES.items()}
         return learnt
 
@@ -295,44 +290,31 @@ class LinkProblem(PairProblem):
             search.allowed = nodes.to(self.device)
         return sources, search
 
-    def ask(self, top_k: int | None, threshold: float | None, sources: Any, candidates: Any = None) -> None:
-        """Sets predict to rank each node's unseen neighbours, or to list every pair above a threshold."""
+    def asked_search(
+        self, top_k: int | None, logit: float | None, sources: Any, candidates: Any
+    ) -> tuple[Tensor, Search]:
+        """The asked nodes, and a search for their best unseen partners, or for all that score above `logit`."""
         layout = self.prepared.layout
-        if top_k is not None and top_k < 1:
-            raise UserError(f"--top_k must be at least 1, not {top_k}.")
-        if threshold is not None and not 0 < threshold < 1:
-            raise UserError(f"--threshold must be between 0 and 1, not {threshold}.")
         nodes = torch.arange(layout.sources.start, layout.sources.stop)
         if sources is not None:
             listed = self.find_nodes(sources, ["id"])[0]
             nodes = listed[np.sort(np.unique(listed.numpy(), return_index=True)[1])]
-        logit = None if threshold is None else math.log(threshold / (1 - threshold))
         once = top_k is None and sources is None and not layout.ordered
-        search = self.new_search(top_k=top_k, threshold=logit, once=once and candidates is None)
+        known = self._all_edges if top_k and not self.counts_repeats else None
+        search = self.new_search(top_k=top_k, threshold=logit, once=once and candidates is None, known=known)
         if candidates is not None:
             listed = self.find_nodes(candidates, ["target"])[0]
             if not len(listed):
                 raise UserError("--candidates lists no node, so there is nothing to offer.")
-            search.allowed = torch.zeros(layout.num_nodes, dtype=torch.bool).index_fill_(0, listed, True)
+            search.allowed = (
+                torch.zeros(layout.num_nodes, dtype=torch.bool).index_fill_(0, listed, True).to(self.device)
+            )
             search.ranks_all = len(listed) <= FEW_CANDIDATES
-        self._asked = nodes, search
+        return nodes, search
 
     @cached_property
     def _all_edges(self) -> Sparse:
         return self._matrix(slice(None))
-
-    def asked_search(self) -> tuple[Tensor, Search]:
-        """The sources and the search that `ask` has set."""
-        if self._asked is None:
-            raise UserError("Say which links to predict: --top_k K, --pairs FILE or --threshold P.")
-        sources, search = self._asked
-        known = self._all_edges if search.top_k and not self.counts_repeats else None
-        allowed = None if search.allowed is None else search.allowed.to(self.device)
-        return sources, replace(search, group=self.new_search().group, allowed=allowed, known=known)
-
-    def asked_jobs(self) -> list[Job]:
-        assert self.asked_pairs is not None
-        return [(partial(self.view, "predict"), Examples(self.asked_pairs))]
 
     def split_table(self) -> pa.Table:
         table, parts = super().split_table(), self.prepared.parts
@@ -347,12 +329,7 @@ class LinkProblem(PairProblem):
         for stage in ("val", "test"):
             examples = self.examples(stage)
             columns = self.prepared.layout.name_pairs(examples.query[:, examples.y == 0])
-            fixed = {
-                "split": stage,
-                "part": stage,
-                "kind": parts.kind,
-                "label": pa.scalar(0, pa.int8()),
-                "message": False,
-            }
+            fixed = {"split": stage, "part": stage, "kind": parts.kind, "message": False}
+            columns["label"] = np.zeros(len(columns["source"]), np.int8)
             tables.append(pa.table(columns | {k: pa.repeat(v, len(columns["source"])) for k, v in fixed.items()}))
         return pa.concat_tables(tables, promote_options="default")

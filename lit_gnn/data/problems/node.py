@@ -111,7 +111,9 @@ class NodeProblem(Problem):
         return Subject(nodes, layout.node_keys[nodes], y, target, targets.labelled(y), items.split, times, True)
 
     def finish_labels(self, subject: Subject, layout: Layout, parts: Parts) -> None:
-        for stage in STAGES if self.statistic else ():
+        if not self.statistic:
+            return
+        for stage in STAGES:
             edges, rows = self.edges_seen(layout, subject.query, parts, stage), parts.items(stage)
             index = layout.edges.index if edges is None else layout.edges.index[:, edges]
             nodes = self.nodes_seen(layout, subject.query, parts, stage)

@@ -1,7 +1,7 @@
 """What the link and edge tasks share: their items are edges, and a query is a pair of nodes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from lit_gnn.data.edges import is_mirrored
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Column, Graph
 from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.keys import mix, pair_keys
+from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.problems.base import Job, Problem
 from lit_gnn.data.problems.inputs.views import Masks
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import record, splits
@@ -28,10 +29,6 @@ from lit_gnn.errors import UserError
 @dataclass(eq=False)
 class PairProblem(Problem):
     level = "edges"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.asked_pairs: Tensor | None = None  # what predict scores, in place of the problem's own items
 
     def has_own_split(self, graph: Graph) -> bool:
         return graph.edges.split is not None
@@ -96,7 +93,7 @@ class PairProblem(Problem):
         return seen if layout.silent is None else seen & ~layout.silent
 
     def view_without(self, stage: str, rows: Tensor) -> View:
-        """Hides the edges themselves, and every other row of their pairs: a held-out pair has none in training."""
+        """Hides these edges, and all other rows between the same two nodes, as the split does for held-out ones."""
         usual, keys = self.view(stage), self.prepared.keys
         assert usual.edge_mask is not None
         if self._has_repeated_pairs:
@@ -141,7 +138,7 @@ class PairProblem(Problem):
         trained = [ends] if len(names) == 2 else [by_table.get("nodes", []), ends[:1]]
         if names == ["target"]:
             trained = [["id"], by_table.get("target_nodes", by_table.get("nodes", [])), ends[1:]]
-        return id_columns(table, names, getattr(self.source, "encoding", None), self.prepared.layout.ids.array, trained)
+        return id_columns(table, names, self.source.encoding, self.prepared.layout.ids.array, trained)
 
     def place_ids(self, column: Column, are_targets: bool) -> Tensor:
         """Each id's node, or -1."""
@@ -156,15 +153,16 @@ class PairProblem(Problem):
             reject(column, (found[-1] < 0).numpy(), UNKNOWN_ID)
         return torch.stack(found)
 
+    def asked_examples(self, pairs: Tensor, table: Any) -> tuple[Examples, list[str]]:
+        """The pairs that a table asks about, and the names of the edge columns that it lacks."""
+        return Examples(pairs)[:], []
+
+    def asked_jobs(self, asked: Examples) -> list[Job]:
+        return [(partial(self.view, "predict"), asked)]
+
     def name_items(self, rows: Tensor) -> dict[str, pa.Array]:
         layout = self.prepared.layout
         return layout.name_pairs(layout.edges.index[:, rows])
-
-    def name_predicted(self, items: Tensor) -> dict[str, pa.Array]:
-        if self.asked_pairs is None:
-            return self.name_items(items)
-        row = {"row": pa.array(items.numpy())} if self.has_labels else {}
-        return row | self.prepared.layout.name_pairs(self.asked_pairs[:, items])
 
     def split_columns(self) -> dict[str, Any]:
         time = self.prepared.layout.edges.own_time

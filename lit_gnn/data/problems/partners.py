@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, VAL, Column, Graph, Items, NodeType
 from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems.labels.timed_labels import take_ids
+from lit_gnn.data.problems.labels.timed_labels import entity_rows, take_ids
 from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.recommend import RecommendProblem
@@ -21,7 +21,7 @@ from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.sources.database.contents import Contents
 from lit_gnn.data.sources.database.linked import LinkedTable
 from lit_gnn.data.sources.database.windows import MAX_WINDOWS, WindowQuery
-from lit_gnn.data.tables.cells import as_text, reject
+from lit_gnn.data.tables.cells import as_text
 from lit_gnn.data.tables.moments import show_moment
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Search
@@ -169,8 +169,8 @@ class PartnerProblem(RecommendProblem):
     def read_at(self, at: Any) -> float:
         return Clock.of(self.prepared.layout).moment(at, "--at")
 
-    def asked_search(self) -> tuple[Tensor, Search]:
-        sources, search = super().asked_search()
+    def asked_search(self, *question: Any) -> tuple[Tensor, Search]:
+        sources, search = super().asked_search(*question)
         if self.at is None or (existing := self.nodes_before(self.at)) is None:
             return sources, search
         allowed = existing.to(self.device) if search.allowed is None else existing.to(self.device) & search.allowed
@@ -187,9 +187,7 @@ def _meetings(query: WindowQuery, starts: np.ndarray, horizon: float) -> tuple[n
         ids = take_ids(window.answer, list(entity.schema.key))
         if len(window.answer.columns) != 1:
             raise UserError("--data.query must give two columns: id, and the partner's id, such as product_id.")
-        rows.append(entity.rows_of(ids))
-        if len(rows[-1]) > 10 and (rows[-1] < 0).all():
-            reject(ids, rows[-1] < 0, f"is no id of table '{entity.name}'. Check the query's id, and --data.entity.")
+        rows.append(entity_rows(entity, ids))
         (partner,) = window.answer.columns.values()
         name = partner.name
         partners += as_text(partner).cast(pa.string()).chunks
