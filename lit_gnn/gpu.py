@@ -39,7 +39,10 @@ def has_triton() -> bool:
 
 
 def free_bytes(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    kept_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept_for_reuse
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -74,9 +77,15 @@ def fetch_later(*tensors: Tensor) -> Callable[[], list[Tensor]]:
     return finish
 
 
-def sort_(values: Tensor, device: torch.device) -> None:
-    """Sorts a host vector in place: on the card if it is long enough to gain, and fits."""
-    if is_fast(device) and len(values) >= MIN_SORTED and SORT_COPIES * values.nbytes < free_bytes(device):
-        values.copy_(values.to(device).sort().values)
-    else:
-        values.numpy().sort()
+def for_sorting(values: Tensor, device: torch.device) -> Tensor:
+    """Host values, on the card if they are many enough to gain from it, and there is room to sort them."""
+    gains = is_fast(device) and MIN_SORTED <= values.numel() < 2**31
+    return values.to(device) if gains and SORT_COPIES * values.nbytes < free_bytes(device) else values
+
+
+def sort(values: Tensor) -> Tensor:
+    """May sort in place: on the host, NumPy's sort is several times faster than torch's."""
+    if not values.is_cpu:
+        return values.sort().values
+    values.numpy().sort()
+    return values

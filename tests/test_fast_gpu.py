@@ -1,6 +1,8 @@
 """What a CPU can prove of the GPU's steps: see docs/gpu.md. The kernels are in test_kernels.py."""
 
 import json
+import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,8 @@ from lit_gnn.block import Block
 from lit_gnn.capture import CapturedStep, step
 from lit_gnn.capture.trial import Trial
 from lit_gnn.data import BaseData
-from lit_gnn.data.edges import adjacency
-from lit_gnn.data.loading import facts
+from lit_gnn.data.loading import cache, facts
+from lit_gnn.data.prepared import STORED_CLASSES
 from lit_gnn.data.problems import recommend
 from lit_gnn.data.problems.device_paths import DeviceDescriber
 from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
@@ -255,14 +257,31 @@ def test_features_too_large_for_the_card_stay_on_the_host(monkeypatch):
     torch.testing.assert_close(*found)
 
 
-def test_edges_sorted_on_the_card_give_the_same_graph(monkeypatch):
-    index = torch.randint(50, (2, 400))
-    usual = adjacency(index, 50, True, False)[0]
+@pytest.mark.parametrize("flags", ["--config node/sampled", "--config link/tables"])
+def test_a_large_graph_is_prepared_on_the_card_and_cached_behind_the_run(flags, monkeypatch):
+    edges = pd.read_csv("e.csv")
+    pd.concat([edges, edges[:9].assign(target=edges.source), edges[:9]]).to_csv("e.csv", index=False)
+    flags += " --data.source.nodes n.csv --data.source.edges e.csv" + " --data.target kind" * ("node" in flags)
+    usual = prepared(f"{flags} --trainer.accelerator cpu").problem
     monkeypatch.setenv(gpu.SWITCH, "1")
     monkeypatch.setattr(gpu, "MIN_SORTED", 0)
+    monkeypatch.setattr(cache, "LARGE_BYTES", 0)
+    meeting, save = threading.Barrier(2, timeout=60), cache.save_tensors
+    monkeypatch.setattr(cache, "save_tensors", lambda *given: (meeting.wait(), save(*given)))
     with PretendCard(monkeypatch) as card:
-        there = adjacency(index, 50, True, False, CARD)[0]
-    assert card.waits and there.rowptr.equal(usual.rowptr) and there.col.equal(usual.col)
+        problem = replace(usual)
+        problem.move_to(CARD)
+        there = problem.prepared
+    assert "a copy between devices in edges.py" in card.waits and not list(cache.folder().glob("*.pt"))
+    there.notes.append("later")
+    meeting.wait()
+    cached = cache.fetch(problem.cache_key, pytest.fail, STORED_CLASSES)
+
+    def edges_of(data):
+        return data.layout.edges.index, data.senders.rowptr, data.senders.col, data.edge_of_entry
+
+    torch.testing.assert_close([edges_of(there), edges_of(cached)], [edges_of(usual.prepared)] * 2)
+    assert cached.notes == usual.prepared.notes
 
 
 def test_a_captured_step_keeps_the_degrees_that_a_sampler_has_set(monkeypatch):

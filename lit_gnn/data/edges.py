@@ -25,31 +25,36 @@ class Edges:
     own_time: Tensor | None = None  # under a time split: `time`, before a later end has moved it
 
 
+def pair_codes(index: Tensor, num_nodes: int, directed: bool) -> Tensor:
+    """One number for each pair; the same for both orders unless `directed`."""
+    first, second = index
+    if directed:
+        return second.add(first, alpha=num_nodes)
+    return first.minimum(second).mul_(num_nodes).add_(first.maximum(second))
+
+
 def edge_codes(index: Tensor, num_nodes: int, directed: bool) -> np.ndarray:
-    first, second = index.numpy()
-    codes = (first if directed else np.minimum(first, second)) * num_nodes
-    codes += second if directed else np.maximum(first, second)
-    return codes
+    return pair_codes(index, num_nodes, directed).numpy()
 
 
 def every_row(graph: Graph) -> Edges:
     return Edges(graph.edge_index, graph.weight, graph.edges.time, graph.edges.split, graph.relation)
 
 
-def _row_codes(graph: Graph) -> np.ndarray:
-    """One number for each row, which repeats of its edge share."""
+def _row_codes(graph: Graph, index: Tensor) -> Tensor:
+    """One number for each row of the graph's `index`, which repeats of its edge share."""
     if graph.relation is None:
-        return edge_codes(graph.edge_index, graph.num_nodes, not graph.relations[0].symmetric)
-    return edge_codes(graph.edge_index, graph.num_nodes, True) + graph.relation.numpy() * graph.num_nodes**2
+        return pair_codes(index, graph.num_nodes, not graph.relations[0].symmetric)
+    return pair_codes(index, graph.num_nodes, True).add_(graph.relation.to(index.device), alpha=graph.num_nodes**2)
 
 
 def merge_repeats(graph: Graph, device: torch.device = HOST) -> tuple[Edges, Tensor | None]:
     """One edge for each pair, with its weights summed, and each row's edge where any rows merged."""
-    ordered = _row_codes(graph)
-    gpu.sort_(torch.from_numpy(ordered), device)
+    rows = gpu.for_sorting(graph.edge_index, device)
+    ordered = gpu.sort(_row_codes(graph, rows))
     if not (ordered[1:] == ordered[:-1]).any():
         return every_row(graph), None
-    distinct, inverse = torch.from_numpy(_row_codes(graph)).unique(return_inverse=True)
+    distinct, inverse = (found.cpu() for found in _row_codes(graph, rows).unique(return_inverse=True))
     index = torch.stack([distinct // graph.num_nodes % graph.num_nodes, distinct % graph.num_nodes])
 
     def reduced(values: Tensor | None, how: str) -> Tensor | None:
@@ -90,22 +95,15 @@ def adjacency(
     index: Tensor, num_nodes: int, both_ways: bool, traced: bool, device: torch.device = HOST
 ) -> tuple[Pattern, Tensor | None]:
     """Each node's senders, ascending; and if `traced`, each entry's edge, plus `edges` for a reversed copy."""
-    source, target = index.numpy()
-    count = len(source)
-    codes = np.empty(count * (1 + both_ways), np.int64)
-    np.left_shift(target, 32, out=codes[:count])
-    codes[:count] += source
-    loops = 0
+    source, target = gpu.for_sorting(index, device)
+    count = kept = len(source)
+    codes = source.new_empty(count * (1 + both_ways))
+    torch.add(source, target, alpha=2**32, out=codes[:count])
     if both_ways:
-        np.left_shift(source, 32, out=codes[count:])
-        codes[count:] += target
-        is_loop = source == target
-        codes[count:][is_loop], loops = num_nodes << 32, int(is_loop.sum())  # sorts last, and is cut off
-    entries = None
-    if traced:
-        entries = torch.from_numpy(codes).argsort(stable=True)[: len(codes) - loops]
-    gpu.sort_(torch.from_numpy(codes), device)
-    codes = codes[: len(codes) - loops]
-    rowptr = codes.searchsorted(np.arange(num_nodes + 1) << 32)
-    codes &= 2**32 - 1
-    return Pattern(torch.from_numpy(rowptr), torch.from_numpy(codes), num_nodes), entries
+        is_loop = source == target  # its copy sorts last, and is cut off
+        torch.add(target, source, alpha=2**32, out=codes[count:]).masked_fill_(is_loop, num_nodes << 32)
+        kept = len(codes) - int(is_loop.count_nonzero())
+    codes, entries = codes.sort(stable=True) if traced else (gpu.sort(codes), None)
+    rowptr = torch.searchsorted(codes, torch.arange(num_nodes + 1, device=codes.device) << 32)
+    col = codes[:kept].bitwise_and_(2**32 - 1)
+    return Pattern(rowptr.cpu(), col.cpu(), num_nodes), None if entries is None else entries[:kept].cpu()

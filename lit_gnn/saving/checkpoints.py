@@ -25,9 +25,9 @@ def save_tensors(content: Any, path: str | Path) -> None:
             raise error.__context__ or error from None
 
 
-def load_tensors(path: str | Path, mmap: bool = False) -> Any:
+def load_tensors(path: str | Path, mmap: bool = False, check: bool = True) -> Any:
     with zipfile.ZipFile(path) as archive:  # torch does not compare the checksums that it wrote
-        if (damaged := archive.testzip()) is not None:
+        if check and (damaged := archive.testzip()) is not None:
             raise zipfile.BadZipFile(f"{damaged} fails its checksum")
     return torch.load(Path(path), map_location="cpu", weights_only=True, mmap=mmap)
 

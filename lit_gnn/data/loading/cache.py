@@ -1,14 +1,18 @@
 """Keeps large prepared data on disk, memory-mapped, so that later runs and other ranks share one copy."""
 
 import hashlib
+import io
 import os
+import pickle
 import sys
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import torch
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from lit_gnn.errors import DiskFull
@@ -38,29 +42,61 @@ def key(files: list[Path], settings: list[Any]) -> str:
     return hashlib.sha256(repr((marks, settings)).encode() + b"".join(code)).hexdigest()[:32]
 
 
-def load(name: str, classes: list[Any]) -> Any | None:
+def load(name: str, classes: list[Any], check: bool = True) -> Any | None:
     try:
         with torch.serialization.safe_globals(classes):
-            content = load_tensors(folder() / f"{name}.pt", mmap=True)
+            content = load_tensors(folder() / f"{name}.pt", mmap=True, check=check)
         (folder() / f"{name}.pt").touch()
     except Exception:  # absent, or damaged, which can fail anywhere in the reader: prepare it again
         return None
     return content
 
 
-def fetch(name: str, build: Callable[[], Any], classes: list[Any]) -> Any:
-    """The entry, built by one process while the others wait."""
+def fetch(name: str, build: Callable[[], Any], classes: list[Any], maps: Callable[[Any], bool] | None = None) -> Any:
+    """The entry, built by one process while the others wait.
+
+    A new entry is written and then mapped, unless `maps` says that it need not be. The run then goes on at once.
+    """
     folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(folder() / f"{name}.lock"):
+    with _lock(name):
         if (content := load(name, classes)) is not None:
             return content
         content = build()
-        try:
-            save_tensors(content, folder() / f"{name}.pt")
-        except DiskFull:  # the run does not need the cache
-            return content
-        content = load(name, classes)
+        if maps is None or maps(content):
+            _write(name, content)
+            mapped = load(name, classes, check=False)
+            return content if mapped is None else mapped
+        snapshot = _snapshot(content)
+
+    def write_behind() -> None:
+        with _lock(name):
+            _write(name, snapshot)
+
+    Thread(target=write_behind).start()
+    return content
+
+
+def _lock(name: str) -> BaseFileLock:
+    return FileLock(folder() / f"{name}.lock")
+
+
+def _write(name: str, content: Any) -> None:
+    try:
+        save_tensors(content, folder() / f"{name}.pt")
+    except DiskFull:  # the run does not need the cache
+        (folder() / f"{name}.pt").unlink(missing_ok=True)  # any that is there has failed its checksums
     entries = sorted(folder().glob("[0-9a-f]*.pt"), key=lambda entry: entry.stat().st_mtime)
     for old in entries[:-ENTRIES_KEPT]:
         old.unlink(missing_ok=True)
-    return content
+
+
+def _snapshot(content: Any) -> Any:
+    """A copy that shares the tensors. The run adds notes and cached values to the original while this is written."""
+    tensors: dict[int, Any] = {}
+
+    class TensorFinder(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            return id(tensors.setdefault(id(value), value)) if isinstance(value, torch.Tensor) else None
+
+    TensorFinder(io.BytesIO()).dump(content)
+    return deepcopy(content, tensors)

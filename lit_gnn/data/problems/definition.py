@@ -11,9 +11,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lit_gnn import gpu
 from lit_gnn.data.columns.labels import UNKNOWN
 from lit_gnn.data.graph import Graph, Items, Source
-from lit_gnn.data.loading import cache
+from lit_gnn.data.loading import cache, hosted
 from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
@@ -173,13 +174,17 @@ class Definition(ABC):
             cached = cache.load(name, STORED_CLASSES) if name and name == restored["cache_key"] else None
             data = cached or steps.restore(self, restored)
         elif name is not None:
-            data = cache.fetch(name, partial(steps.fit, self), STORED_CLASSES)
+            data = cache.fetch(name, partial(steps.fit, self), STORED_CLASSES, self._is_read_on_host)
             if self._timed is not None:
                 self._timed.read_from(data)
         else:
             data = steps.fit(self)
         self.forget_source()
         return data
+
+    def _is_read_on_host(self, data: Prepared) -> bool:
+        """If not, training reads the device's copy, and need not wait for the cache."""
+        return not gpu.is_fast(self.device) or hosted.stays_on_host(data.x, self.device)
 
     def share_source(self, source: Source) -> None:
         """Reads from a source that other runs read too, and so never frees it."""

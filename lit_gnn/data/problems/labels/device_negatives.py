@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from lit_gnn import gpu
+from lit_gnn.data.edges import pair_codes
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.problems.labels.negatives import NegativeSampler
 
@@ -51,10 +52,7 @@ class DeviceNegatives:
                 ends = torch.where(below(2, count) > 0, ends, positives[1])
             sources = ends.view(count, 1, 1).expand(count, each, TRIES).reshape(-1, TRIES)
         targets = self.targets[self.first_partner[sources] + below(self.partners[sources], *sources.shape)]
-        first, second = sources, targets
-        if not self.sampler.directed:
-            first, second = sources.minimum(targets), sources.maximum(targets)
-        codes = first * self.sampler.num_nodes + second
+        codes = pair_codes(torch.stack([sources, targets]), self.sampler.num_nodes, self.sampler.directed)
         fits = (sources != targets) & (self.codes[torch.searchsorted(self.codes, codes)] != codes)
         found, chosen = fits.byte().max(1, keepdim=True)
         return torch.stack([sources.gather(1, chosen), targets.gather(1, chosen)]).squeeze(2), found.squeeze(1).bool()
