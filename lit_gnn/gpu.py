@@ -45,8 +45,9 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + kept_for_reuse
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
+def send(tensor: Tensor, device: torch.device | str) -> Tensor:
     """`tensor.to(device)`. A copy from ordinary host memory would wait for all the work that the card has queued."""
+    device = torch.device(device)
     if device.type == "cuda" and is_fast(device) and tensor.is_cpu and tensor.nbytes <= MOST_PINNED:
         # Pinning keeps the strides: it fails on an expanded tensor, and a sliced one would travel unpinned.
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
