@@ -22,8 +22,9 @@ from lit_gnn.inference.questions import Question
 from lit_gnn.saving.checkpoints import checkpoint_file
 from lit_gnn.saving.trust import needed
 from lit_gnn.workflows import fit as fitting
+from lit_gnn.workflows.flags import as_flags
 from lit_gnn.workflows.isolation import isolated
-from lit_gnn.workflows.program import Program, as_flags, quieten
+from lit_gnn.workflows.program import Program, quieten
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.wording import python_errors
 
@@ -59,7 +60,7 @@ def _source_flags(inputs: GraphInputs) -> list[str]:
         raise UserError(f"Give either tables or `{min(alone)}`, not both.")
     if "data" in inputs:
         return ["--data.source=lit_gnn.data.FromPyG"]
-    # A DataFrame cannot stand in a config: `_attach` hands it to the source.
+    # A DataFrame cannot stand in a config: `_source_with` hands it to the source.
     paths = {f"data.source.{k}": str(v) if isinstance(v, str | os.PathLike) else None for k, v in inputs.items()}
     kind = ["--data.source=lit_gnn.data.Tables"] if inputs and "path" not in inputs else []
     return [*kind, *as_flags(paths)]
@@ -76,16 +77,6 @@ def _source_with(source: Source, inputs: GraphInputs) -> Source:
     changed.forget()
     vars(changed).update({k: Path(v).expanduser().absolute() if isinstance(v, str) else v for k, v in inputs.items()})
     return changed
-
-
-def _attach(run: Run, inputs: GraphInputs) -> Run:
-    if run.trainer.world_size > 1:
-        raise UserError("Several devices start several processes, so use the command line for them.")
-    if isinstance(run.problem.source, FromPyG) and "data" in inputs:
-        run.problem.source.dataset = inputs["data"]
-    elif isinstance(run.problem.source, Tables) or "path" in inputs:
-        vars(run.problem.source).update(inputs)
-    return run
 
 
 @dataclass
@@ -105,7 +96,9 @@ class _Objects:
         given = zip(stand_ins.items(), (self.encoder, self.transform, self.labels), strict=True)
         return as_flags({option: name for (option, name), value in given if value is not None})
 
-    def put_into(self, run: Run) -> Run:
+    def put_into(self, run: Run, inputs: GraphInputs) -> Run:
+        """Before the run has read or built anything."""
+        run.problem.source = _source_with(run.problem.source, inputs)
         if (encoder := self.encoder) is not None:
             if not isinstance(encoder, nn.Module):
                 raise UserError(f"`encoder` must be a torch.nn.Module object, not {encoder!r}.")
@@ -136,12 +129,12 @@ class Model:
         self.checkpoint, self.folder = checkpoint, checkpoint.parent
         with _PROCESS_STATE, isolated():
             program = Program("test", [f"--ckpt_path={checkpoint}", *(f"--trust={module}" for module in trust)])
-            self._run = (objects or _Objects()).put_into(Run(program))
+            self._run = (objects or _Objects()).put_into(Run(program), inputs or {})
             assert program.checkpoint is not None
             self._run.model.restore(program.checkpoint)
         self._device, self._lock = self._run.trainer.strategy.root_device, threading.Lock()
         self._run.model.to(self._device).eval()
-        self._source = _source_with(self._run.problem.source, inputs or {})
+        self._source = self._run.problem.source
         self._graph = LiveGraph(self._run.model, self._run.data, self._source, self._device)
 
     @property
@@ -237,7 +230,9 @@ def fit(
     named = {"data.target": target, "run_dir": run_dir and str(run_dir)}
     flags = as_flags({name: value for name, value in named.items() if value is not None} | (options or {}))
     program = Program("fit", [f"--config={config}", *_source_flags(inputs), *flags, *objects.flags()])
-    run = objects.put_into(_attach(fitting.start(program), inputs))
+    run = objects.put_into(fitting.start(program), inputs)
+    if run.trainer.world_size > 1:
+        raise UserError("Several devices start several processes, so use the command line for them.")
     fitting.fit(run, program.config.ckpt_path)
     assert run.folder is not None
     return Model(run.folder / "best.ckpt", needed(run.settings), inputs, for_model)

@@ -15,8 +15,9 @@ from lit_gnn.objectives import LOWER_IS_BETTER
 from lit_gnn.reports import terminal
 from lit_gnn.saving.files import write_json
 from lit_gnn.workflows.fit import train
+from lit_gnn.workflows.flags import read_yaml
 from lit_gnn.workflows.folder import check_free, locked
-from lit_gnn.workflows.program import Program, read_yaml
+from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.series import Series
 
 USUAL_SEEDS = 10

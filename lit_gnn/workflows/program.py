@@ -1,30 +1,27 @@
 """The LightningCLI: configs, a checkpoint and flags in, one complete config out."""
 
 import argparse
-import json
 import logging
 import os
-import re
 import secrets
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import yaml
 from jsonargparse import Namespace, set_parsing_settings
 from jsonargparse._deprecated import JsonargparseDeprecationWarning
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from torch.optim import lr_scheduler
 
-from lit_gnn import nn
-from lit_gnn.commands import COMMANDS, shipped_configs
+from lit_gnn.commands import COMMANDS
 from lit_gnn.data import BaseData
-from lit_gnn.errors import UserError, suggest
+from lit_gnn.errors import UserError
 from lit_gnn.saving import trust
 from lit_gnn.saving.checkpoints import checkpoint_file, read_checkpoint
 from lit_gnn.tasks import Task
+from lit_gnn.workflows.flag_errors import Parser, as_typed, hint
+from lit_gnn.workflows.flags import resolve_names
 from lit_gnn.workflows.isolation import LOG_LEVELS
 
 TRAINER_DEFAULTS = {
@@ -59,131 +56,7 @@ NOISE = [
 UNFINISHED = (
     "{} holds one epoch's weights as trained, with no temperature, threshold or blend. The finished model is best.ckpt."
 )
-HEADS_BY_TASK = (
-    "Nodes: Linear, MLP, Conv, Blend. Links and edges: Dot, Bilinear, Concat, Product, Structural. "
-    "Graphs: Sum, Mean, Max, Pool, DiffPool, Compare. Triples: ComplEx"
-)
 AddOptions = Callable[[LightningArgumentParser], None]
-
-
-def find_config(name: str) -> str:
-    """A file, or else the shipped config of that name."""
-    if Path(name).is_file():
-        return name
-    shipped, short = shipped_configs(), name.removeprefix("configs/").removesuffix(".yaml")
-    if short not in shipped:
-        raise UserError(f"There is no file or shipped config '{name}'. {suggest(short, shipped)}")
-    return str(shipped[short])
-
-
-def read_yaml(name: str) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(Path(find_config(name)).read_text(encoding="utf-8"))
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise UserError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{name} must hold options and their values, one a line.")
-    return content
-
-
-def as_flags(options: dict[str, Any]) -> list[str]:
-    """Options by their dotted names, as command-line arguments."""
-    text = {
-        name: value if isinstance(value, str) else json.dumps(value, default=str) for name, value in options.items()
-    }
-    return [f"--{name.lstrip('-')}={value}" for name, value in text.items()]
-
-
-def _with_nulls_nested(args: list[str]) -> list[str]:
-    """jsonargparse hands a null down to a nested class as the text "None", unless it comes inside a mapping."""
-    words: list[str] = []
-    for word in args:
-        option, _, value = word.partition("=")
-        if word == "null" and words and re.fullmatch(r"--[\w.]+", words[-1]):
-            option = words.pop()
-        elif not (re.fullmatch(r"--[\w.]+", option) and value in ("null", "None")):  # a W&B sweep writes None
-            words.append(word)
-            continue
-        top, *inner = option.split(".")
-        if option.startswith(("--model.", "--data.", "--trainer.logger.")):
-            nested: Any = None
-            for name in reversed(inner):
-                nested = {name: nested}
-            words.append(f"{top}={json.dumps(nested)}")
-        else:
-            words.append(f"{option}=null")
-    return words
-
-
-def _resolve_names(args: list[str]) -> Iterator[str]:
-    """Shipped configs and schedulers by name, and heads in any letter case."""
-    heads = {name.lower(): name for name in nn.__all__ if issubclass(getattr(nn, name), nn.Head)}
-    schedulers = {name: f"torch.optim.lr_scheduler.{name}" for name in lr_scheduler.__all__}
-    words = iter(_with_nulls_nested(args))
-    for word in words:
-        flag, joined, value = word.partition("=")
-        if flag not in ("--config", "-c", "--model.head", "--model.lr_scheduler"):
-            yield word
-        elif not (value := value if joined else next(words, "")):
-            raise UserError(f"{flag} needs a value.")
-        elif flag == "--model.head":
-            yield f"{flag}={heads.get(value.lower(), value)}"
-        elif flag == "--model.lr_scheduler":  # Lightning has a ReduceLROnPlateau too
-            yield f"{flag}={schedulers.get(value, value)}"
-        else:
-            yield f"--config={value if value.startswith('{') else find_config(value)}"
-
-
-class Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UserError(_shorten(message)) from (ex or ValueError(message))
-
-
-def options_of(config: Any, prefix: str = "") -> Iterator[str]:
-    """The flags that a config has."""
-    for name, value in config.items() if isinstance(config, dict) else ():
-        path = prefix if name == "init_args" else f"{prefix}{name}."
-        if name not in ("init_args", "class_path"):
-            yield path[:-1]
-        yield from options_of(value, path)
-
-
-def _shorten(message: str) -> str:
-    """jsonargparse reports every branch of every type that it tried. Keep the option and the cause."""
-    if re.search(r"required.*\b(model|data)\b|\b(model|data)\b.*is required", message.partition("\n")[0]):
-        return "Say what to run, as in --config node/example. `lit-gnn configs` lists the shipped configs."
-    # A nested parser's error comes back through here, inside its parent's.
-    key = r'Parser key "([\w.]+)":|(?<=- )--([\w.]+):'
-    option = ".".join(dict.fromkeys(outer or inner for outer, inner in re.findall(key, message)))
-    lines = [line.strip(" -") for line in re.sub(key, "", message).splitlines()]
-    skipped = (
-        "Errors:",
-        "Subtypes:",
-        "Given value",
-        "Does not validate",
-        "Expected a <class 'NoneType'>",
-        "Expected a path",
-    )
-    cause = " ".join(line for line in dict.fromkeys(lines) if line and not line.startswith(skipped))
-    cause = re.sub(r"<class '([\w.]+)'>", r"\1", cause).replace("a typing.Literal", "one of ")[:350].rstrip(".")
-    if option == "model.head" and (name := re.search(r"path string: (\w+)|Import path '?([\w.]+)", cause)):
-        cause = f"'{name[1] or name[2]}' is not a head of this task. {HEADS_BY_TASK}"
-    return (f"--{option}: {cause}." if option else f"{cause}.").replace("init_args.", "")
-
-
-def _as_typed(message: str, args: list[str]) -> str:
-    """A nested parser knows only the end of its option's name."""
-    if named := re.match(r"(--\w+\.)(?:\w+\.)*(\w+):", message):
-        flags = (word.partition("=")[0] for word in args)
-        typed = [flag for flag in flags if flag.startswith(named[1]) and flag.endswith(f".{named[2]}")]
-        message = f"{typed[0]}:{message[named.end() :]}" if len(typed) == 1 else message
-    return message.replace("Expected a list", "Expected a list, such as '[a,b]'")
-
-
-def _inputs_instead(flag: str, known: list[str]) -> str:
-    """Where `flag` names the data of another kind of source, the flags that do so for this one."""
-    inputs = [f"data.source.{name}" for name in ("nodes", "edges", "path")]
-    return " and ".join(f"--{option}" for option in inputs if option in known) if flag in inputs else ""
 
 
 def _random_seed() -> int:
@@ -311,26 +184,9 @@ class Program(LightningCLI):
 
     def with_flags(self, args: list[str], config: Namespace | None) -> Namespace:
         try:
-            return self.parser.parse_args(list(_resolve_names(args)), namespace=config and config.clone())
+            return self.parser.parse_args(list(resolve_names(args)), namespace=config and config.clone())
         except UserError as error:
-            raise UserError(f"{_as_typed(str(error), args)}{self._nearest_option(args, config)}") from error
-
-    def _nearest_option(self, args: list[str], config: Namespace | None) -> str:
-        words = list(_resolve_names(args))
-        try:
-            base = self.parser.parse_args([w for w in words if w.startswith("--config=")], namespace=config)
-        except UserError:
-            return ""
-        known = list(options_of(base.as_dict()))
-        flags = (word[2:].partition("=")[0].replace("init_args.", "").rstrip("+") for word in args if word[:2] == "--")
-        unknown = [flag for flag in flags if flag not in known and not flag.endswith(("class_path", "config"))]
-        ending = [option for option in known if unknown and option.endswith((f".{unknown[0]}", f"_{unknown[0]}"))]
-        if unknown and (inputs := _inputs_instead(unknown[0], known)):
-            return f" This config reads its data from {inputs}."
-        if unknown[:1] == ["data.source.time"] and "data.source.schema" in known:
-            return " Each table has its own time: `inspect` shows them, and --data.source.schema changes them."
-        hint = f"Did you mean '{ending[0]}'?" if ending else suggest(unknown[0], known) if unknown else ""
-        return f" {hint}" if hint.startswith("Did") else ""
+            raise UserError(as_typed(str(error), args) + hint(self.parser, args, config)) from error
 
     def _checkpoint_config(self, path: str, trusted: list[str]) -> Namespace:
         self.checkpoint = read_checkpoint(path)

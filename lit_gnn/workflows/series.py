@@ -13,8 +13,9 @@ from lit_gnn.data import Source
 from lit_gnn.errors import Stopped, UserError
 from lit_gnn.saving import trust
 from lit_gnn.saving.checkpoints import read_checkpoint
+from lit_gnn.workflows.flags import as_flags, read_yaml
 from lit_gnn.workflows.folder import check_free, folder_for, job_mark, write_config
-from lit_gnn.workflows.program import Program, as_flags, read_yaml
+from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run, is_wandb
 from lit_gnn.workflows.trainer import listed
 

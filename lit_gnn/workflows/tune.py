@@ -13,8 +13,9 @@ from pytorch_lightning.cli import LightningArgumentParser
 from lit_gnn.errors import Diverged, UserError
 from lit_gnn.schema import derive_seed
 from lit_gnn.workflows.fit import train
+from lit_gnn.workflows.flags import options_of, read_yaml
 from lit_gnn.workflows.folder import write_config
-from lit_gnn.workflows.program import Program, options_of, read_yaml
+from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.series import Series
 
