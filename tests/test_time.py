@@ -10,7 +10,9 @@ import pytest
 import torch
 from kit import cli, fails, fit, predict, prepared, same_weights
 
+from lit_gnn.data import Tables
 from lit_gnn.data.loading.batches import Examples
+from lit_gnn.errors import UserError
 
 TABLES = "--data.source.nodes n.csv --data.source.edges e.csv --data.source.time day"
 NODES = f"--config node/tables {TABLES} --data.target kind"
@@ -256,3 +258,16 @@ def test_dates_find_their_place_among_unix_times_and_are_refused_among_other_num
     assert problem.prepared.time.tolist() == unix(labels.time).tolist()
     assert problem.read_at("2024-01-11")[0] == problem.read_at(unix(10))[0] == unix(10)
     assert problem.prepared.preprocessor.nodes[0].table.used_columns() == ["size"]  # the other tells the future
+
+
+def test_all_tables_times_are_on_one_clock():
+    nodes = pd.DataFrame({"id": ["a", "b"], "at": ["2001-01-01", "2002-01-01"]})
+
+    def edge_time(written):
+        edges = pd.DataFrame({"source": ["a"], "target": ["b"], "at": [written]})
+        return float(Tables(nodes, edges, time="at").read().edges.time)
+
+    seconds = pd.Timestamp("2005-01-01").timestamp()
+    assert edge_time(2005) == edge_time(seconds) == edge_time(1000 * seconds) == edge_time(20050101) == seconds
+    with pytest.raises(UserError, match="is not a date"):
+        edge_time(5)

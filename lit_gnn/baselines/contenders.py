@@ -64,7 +64,8 @@ def uncalibrated(model: Task) -> Objective:
     objective = deepcopy(model.objective).cpu()
     for name, start in (("temperature", 1), ("threshold", 0), ("shift", 0)):
         for part in objective.modules():
-            getattr(part, name, torch.empty(())).fill_(start)
+            if hasattr(part, name):
+                getattr(part, name).fill_(start)
     return objective
 
 

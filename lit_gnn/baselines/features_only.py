@@ -44,11 +44,8 @@ def _features(problem: Problem, items: Tensor) -> Any:
         summing = Sparse(Pattern(members.rowptr, torch.arange(len(nodes)), len(nodes)))
         sizes = members.counts.clamp(min=1).unsqueeze(1).float()
         means = (as_matrix(summing) @ as_matrix(x[nodes])[:, :width]).multiply(1 / sizes.numpy())
-        own = (
-            sizes.log()
-            if problem.prepared.graph_x is None
-            else torch.cat([sizes.log(), problem.prepared.graph_x[items]], 1)
-        )
+        graph_x = problem.prepared.graph_x
+        own = sizes.log() if graph_x is None else torch.cat([sizes.log(), graph_x[items]], 1)
         matrix = sp.hstack([means, as_matrix(own)], "csr")
     return matrix.toarray() if matrix.shape[1] <= DENSE_WIDTH else matrix
 

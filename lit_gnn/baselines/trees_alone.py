@@ -1,4 +1,4 @@
-"""The boosted trees of a blend, without the network: what a week of feature work would give."""
+"""The boosted trees of a blend, without the network."""
 
 import torch
 from torch import Tensor

@@ -97,7 +97,7 @@ def adjacency(
     """Each node's senders, ascending; and if `traced`, each entry's edge, plus `edges` for a reversed copy."""
     source, target = gpu.for_sorting(index, device)
     count = kept = len(source)
-    codes = source.new_empty(count * (1 + both_ways))
+    codes = source.new_empty(2 * count if both_ways else count)
     torch.add(source, target, alpha=2**32, out=codes[:count])
     if both_ways:
         is_loop = source == target  # its copy sorts last, and is cut off

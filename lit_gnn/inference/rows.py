@@ -13,6 +13,7 @@ from lit_gnn.data.columns.base import ColumnEncoder
 from lit_gnn.data.columns.number import Number
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import Column, Graph, Items
+from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.tables.cells import (
     as_text,
     is_list,
@@ -27,7 +28,7 @@ from lit_gnn.data.tables.ends import named_ends
 from lit_gnn.data.tables.ids import check_distinct, id_text
 from lit_gnn.data.tables.numbers import COMMA, read_numbers
 from lit_gnn.data.tables.reading import MISSING, read_table
-from lit_gnn.data.tables.special import declare_types, read_time, read_weight
+from lit_gnn.data.tables.special import checked_times, declare_types, read_weight
 from lit_gnn.data.tables.table import Table, find_column
 from lit_gnn.errors import UserError
 
@@ -137,7 +138,8 @@ def read_rows(
     if option == "edges" and has_labels and "label" not in map(str.casefold, targets):
         _needed(table, "label", "what the other edges have")  # it may tell edges from pairs that are none
     if base.time is not None:
-        rows.items.time = torch.from_numpy(read_time(_needed(table, options.time, "the rows' times")))
+        time = _needed(table, options.time, "the rows' times")
+        rows.items.time = torch.from_numpy(checked_times(time, Clock.of(graph).times(time)))
     # Under 0.1.0 the two sides of a bipartite graph shared one encoder, and each lacks the other's columns.
     has_its_columns = all(find_column(base.columns, name) for name in encoder.used_columns())
     if encoder.width or len(graph.types) == 1 or has_its_columns:

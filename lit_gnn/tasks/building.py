@@ -114,7 +114,7 @@ class Buildable(Conventional):
 
     @property
     def is_built(self) -> bool:
-        return "network" in self._modules
+        return hasattr(self, "network")
 
     @property
     def encoder(self) -> Encoder:

@@ -31,9 +31,9 @@ class Clock:
     @staticmethod
     def of(data: Graph | Layout) -> "Clock":
         of_nodes = [one.items.time for one in data.types] if isinstance(data, Graph) else [data.node_time]
-        known = [times[times.isfinite()] for times in (data.edges.time, *of_nodes) if times is not None]
-        some = [times[:: len(times) // 10_000 + 1] for times in known]
-        return Clock(data.dated, float(torch.cat([torch.zeros(0), *some]).median()))
+        some = [times[:: len(times) // 100_000 + 1] for times in (data.edges.time, *of_nodes) if times is not None]
+        sample = torch.cat([torch.zeros(0), *some])
+        return Clock(data.dated, float(sample[sample.isfinite()].median()))
 
     @property
     def counts_seconds(self) -> bool:

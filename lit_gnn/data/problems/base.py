@@ -20,7 +20,7 @@ from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.problems.definition import Definition
 from lit_gnn.data.problems.inputs import views
 from lit_gnn.data.problems.inputs.sizes import sizes_of
-from lit_gnn.data.problems.inputs.transforms import Transformer
+from lit_gnn.data.problems.inputs.transforms import TransformRunner
 from lit_gnn.data.problems.inputs.views import Masks, Named, WholeGraph
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing import renaming
@@ -58,7 +58,7 @@ class Problem(Definition):
         if device != self.device:
             self._views.clear()
             vars(self).pop("whole", None)
-            vars(self).pop("_transformer", None)
+            vars(self).pop("_transform_runner", None)
         self.device = device
 
     @cached_property
@@ -97,16 +97,18 @@ class Problem(Definition):
         derived = self.derived_features(View(block, self.whole.x, masks.edges, masks.labels))
         x, graph_index = self.whole.x, self.prepared.layout.graph_index
         if self.transforms:
-            block, x, added = self._transformer(block, masks)
+            block, x, added = self._transform_runner(block, masks)
             derived |= added
         if graph_index is not None and self.level != "graphs":
             block.attributes = block.attributes.with_batch(graph_index.to(self.device))
         return View(block, join(x, *derived.values()), masks.edges, masks.labels, masks.nodes, derived)
 
     @cached_property
-    def _transformer(self) -> Transformer:
+    def _transform_runner(self) -> TransformRunner:
         data = self.prepared
-        return Transformer(self.transforms, self.whole.x, data.preprocessor.ids is not None, data.layout.graph_index)
+        return TransformRunner(
+            self.transforms, self.whole.x, data.preprocessor.ids is not None, data.layout.graph_index
+        )
 
     def derived_features(self, view: View) -> Named:
         """The nodes' features that depend on what the view holds, by name."""

@@ -94,8 +94,10 @@ class Definition(ABC):
 
     def keeps_to_the_past(self, split_kind: str) -> bool:
         """Whether items whose parts are drawn this way each see only their own past."""
-        if split_kind == "time" or (self.split.obeys_run and self.level == "edges"):
-            return split_kind == "time"  # a file's edges are named with their times, or without
+        if split_kind == "time":
+            return True
+        if self.split.obeys_run and self.level == "edges":  # only a time split's file tells a pair's rows apart
+            return False
         return split_kind in ("public", "full", "random", "folds") and self.is_timed(self.graph)
 
     def delay(self, layout: Layout) -> float | None:

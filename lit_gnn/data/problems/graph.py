@@ -135,7 +135,7 @@ class GraphProblem(Problem):
 
 
 def _check_one_part(ids: pa.Array, keys: Tensor, given: Tensor) -> None:
-    """Only molecules can stand twice."""
+    """Refuses a split column that puts one molecule in two parts. Other graphs have one row each."""
     rows = (given != UNUSED).nonzero().squeeze(1)
     rows = rows[keys[rows].argsort(stable=True)]
     if len(clash := rows[1:][(keys[rows].diff() == 0) & (given[rows].diff() != 0)]):

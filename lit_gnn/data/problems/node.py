@@ -64,7 +64,7 @@ class NodeProblem(Problem):
         return stack_split(graph.types[self.predicted_types(graph)]) is not None
 
     def is_timed(self, graph: Graph) -> bool:
-        """Among many kinds of node, the times of other tables say nothing of when a row without one is asked about."""
+        """A predicted node's time is its own or, where all edges join the same two types, its first edge's."""
         types = graph.types[self.predicted_types(graph)]
         if isinstance(graph, DatabaseGraph):
             return graph.contents.has_arrivals(types[0].name)

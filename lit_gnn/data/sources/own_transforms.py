@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from lit_gnn.data.sources.pyg import ANSWERS
 
-Step = Callable[[Any], Any]
+Transform = Callable[[Any], Any]
 # These say what the graph is, or treat each node alone.
 HARMLESS = (
     pyg.LargestConnectedComponents,
@@ -25,13 +25,13 @@ HARMLESS = (
 )
 
 
-def steps_of(transform: Step | None) -> list[Step]:
+def steps_of(transform: Transform | None) -> list[Transform]:
     if isinstance(transform, pyg.Compose):
         return [step for part in transform.transforms for step in steps_of(part)]
     return [] if transform is None else [transform]
 
 
-def run_now(graphs: list[Any], steps: Iterable[Step]) -> list[Any]:
+def run_now(graphs: list[Any], steps: Iterable[Transform]) -> list[Any]:
     """A step may make several objects of one, as RandomLinkSplit does."""
     for step in steps:
         results = (step(data.clone()) for data in graphs)
@@ -39,9 +39,9 @@ def run_now(graphs: list[Any], steps: Iterable[Step]) -> list[Any]:
     return graphs
 
 
-def divide(graphs: list[Data], steps: list[Step]) -> tuple[list[Data], list[Step]]:
+def divide(graphs: list[Data], steps: list[Transform]) -> tuple[list[Data], list[Transform]]:
     """The graphs with their final nodes, labels and masks, and the steps that are left for each stage's view."""
-    later: list[Step] = []
+    later: list[Transform] = []
     for step in steps:
         if isinstance(step, HARMLESS) or graphs[0].edge_index is None:
             graphs = run_now(graphs, [step])

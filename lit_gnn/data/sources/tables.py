@@ -12,15 +12,17 @@ from lit_gnn.data.tables.cells import is_list, reject, subset
 from lit_gnn.data.tables.ends import find_ends, named_ends
 from lit_gnn.data.tables.ids import distinct_ids, id_keys, id_text, lookup
 from lit_gnn.data.tables.indexing import Indexed, index_graphs, index_nodes, side_by_side, stray_ids
+from lit_gnn.data.tables.moments import read_moments
+from lit_gnn.data.tables.numbers import read_numbers
 from lit_gnn.data.tables.reading import MISSING, TableLike, files_of, read_table
 from lit_gnn.data.tables.relations import find_relation, read_relations
 from lit_gnn.data.tables.special import (
     check_thousands,
     check_totals,
+    checked_times,
     declare_types,
     holds_dates,
     read_split,
-    read_time,
     read_weight,
 )
 from lit_gnn.data.tables.table import INDEX, Table
@@ -113,8 +115,8 @@ class Tables(Source):
 
         self._take_edge_columns(graph, tables, edges, roles)
         for one, node_table, indexed in zip(types, (nodes, targets), by_type.values(), strict=False):
-            one.items = _reordered(self._items(node_table, roles), indexed.node_rows)
-        graph.graphs = _reordered(self._items(graphs, roles), found.graph_rows)
+            one.items = _reordered(self._items(node_table, graph.dated, roles), indexed.node_rows)
+        graph.graphs = _reordered(self._items(graphs, graph.dated, roles), found.graph_rows)
         if found.graph_keys is not None:
             graph.graph_ids, graph.graph_index = _as_ids(found.graph_keys), torch.from_numpy(found.graph_index)
 
@@ -142,7 +144,7 @@ class Tables(Source):
         if weight := edges.find(self.weight):
             graph.weight = torch.from_numpy(read_weight(weight))
         graph.dated = any(holds_dates(column) for table in tables if (column := table.find(self.time)))
-        graph.edges = self._items(edges, roles)
+        graph.edges = self._items(edges, graph.dated, roles)
         if weight:
             graph.edges.columns.pop(weight.name, None)
             roles[weight.name] = "the edge weight"
@@ -275,14 +277,17 @@ class Tables(Source):
             listed = roles.take(graphs, column, "the graph id")
         return index_graphs(self._take_id(nodes, ends, roles), node_graphs, ends, edge_graphs, listed)
 
-    def _items(self, table: Table | None, roles: "_Roles") -> Items:
+    def _items(self, table: Table | None, dated: bool, roles: "_Roles") -> Items:
+        """If any table's times are dates, all are read as dates, so that they can be compared."""
         if table is None:
             return Items()
         items = Items(table.columns)
         if split := roles.take(table, table.find("split"), "the split"):
             items.split = torch.from_numpy(read_split(split))
         if time := roles.take(table, table.find(self.time), "the time"):
-            items.time = torch.from_numpy(read_time(time))
+            items.time = torch.from_numpy(
+                checked_times(time, read_moments(time, True) if dated else read_numbers(time)[0])
+            )
         return items
 
 

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from lit_gnn.data.graph import STAGES, UNUSED, Column
 from lit_gnn.data.tables.cells import as_text, flags, is_text, matches, positions, reject, subset
-from lit_gnn.data.tables.dates import DAY_FIRST, MONTH_FIRST, looks_dated, read_dates
+from lit_gnn.data.tables.dates import DAY_FIRST, MONTH_FIRST, looks_dated
 from lit_gnn.data.tables.numbers import COMMA, POINT, read_numbers, reject_two_readings
 from lit_gnn.data.tables.table import Table
 from lit_gnn.errors import UserError, suggest
@@ -47,8 +47,8 @@ def holds_dates(column: Column) -> bool:
     return TYPES.get(column.declared or "") == "date" or looks_dated(probe)
 
 
-def read_time(column: Column) -> np.ndarray:
-    times = (read_dates if holds_dates(column) else read_numbers)(column)[0]
+def checked_times(column: Column, times: np.ndarray) -> np.ndarray:
+    """The times that were read from a column of the graph, which may have no gaps."""
     reject(column, ~np.isfinite(times), "should be a date or a number. Fill it in, or remove the row.")
     return np.require(times, requirements="W")
 

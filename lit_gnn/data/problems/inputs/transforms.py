@@ -33,7 +33,7 @@ class GivenTransform(BaseTransform):
         raise UserError("This run's transform came from Python. Open the run with lit_gnn.load(path, transform=...).")
 
 
-class Transformer:
+class TransformRunner:
     """Gives a view's block, its features, and the nodes' new float attributes, which become features too."""
 
     def __init__(self, steps: Sequence[Transform], x: Features, embeds_ids: bool, graph_index: Tensor | None) -> None:

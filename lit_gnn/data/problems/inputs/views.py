@@ -39,9 +39,9 @@ def channel_table(layout: Layout, typed: bool, both_ways: bool) -> Tensor:
         return torch.tensor([[0, int(layout.directed and both_ways)]] * len(layout.relations))
     table, used = [], 0
     for relation in layout.relations:
-        apart = not relation.symmetric and (both_ways or not layout.directed)
-        table.append([used, used + apart])
-        used += 1 + apart
+        runs_back = not relation.symmetric and (both_ways or not layout.directed)
+        table.append([used, used + 1 if runs_back else used])
+        used = table[-1][1] + 1
     return torch.tensor(table)
 
 

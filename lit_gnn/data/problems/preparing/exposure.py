@@ -61,7 +61,7 @@ def check(exposures: list[dict], data: Prepared, level: str, label: str | None, 
     held_out = {code: _item_keys(data, level, (part == code) & scored) for code in (VAL, TEST)}
     own = _item_keys(data, level, part == TRAIN)
     for seen in exposures:
-        if _is_all_earlier(seen, data, level):  # nodes and pairs recur, but what they do later is new
+        if _is_all_earlier(seen, data, level):  # the same nodes and pairs at a later time are new items
             continue
         if edges is not None:
             hidden = _undirected_keys(data, ~edges)
@@ -75,12 +75,8 @@ def check(exposures: list[dict], data: Prepared, level: str, label: str | None, 
         harmless = (seen["label"] or "").startswith("statistic:") and seen["label"] != label
         if seen["level"] == level and not harmless:
             used = torch.cat([seen["train"], seen["val"]])
-            met_keys = torch.cat(
-                [
-                    held_out[TEST][torch.isin(held_out[TEST], used)],
-                    held_out[VAL][torch.isin(held_out[VAL], seen["train"])],
-                ]
-            )
+            tested, validated = held_out[TEST], held_out[VAL]
+            met_keys = torch.cat([tested[torch.isin(tested, used)], validated[torch.isin(validated, seen["train"])]])
             if count := int((~torch.isin(met_keys, own)).sum()):
                 raise UserError(
                     f"The pretrained encoder learnt from the labels of {count:,} {level} that this split holds "

@@ -31,7 +31,7 @@ def _signatures(data: Prepared, by_graph: bool, with_edges: bool) -> tuple[Tenso
     layout, ids = data.layout, data.preprocessor.ids
     found = _hash_rows(data.x, 0 if ids is None else len(ids))
     source, target = layout.edges.index
-    for _ in range(ROUNDS * with_edges):  # colour refinement, with sums that wrap around
+    for _ in range(ROUNDS if with_edges else 0):  # colour refinement, with sums that wrap around
         sent = mix(found, 1)
         received = torch.zeros_like(found).index_add_(0, target, sent[source]).index_add_(0, source, sent[target])
         found = mix(found, received)
@@ -45,7 +45,7 @@ def _signatures(data: Prepared, by_graph: bool, with_edges: bool) -> tuple[Tenso
 
 def remember(data: Prepared, by_graph: bool) -> dict[str, Any]:
     """Plain data for `check`. Edges count only where columns do not tell most items apart, since a graph grows."""
-    for with_edges in (by_graph, True):
+    for with_edges in [True] if by_graph else [False, True]:
         keys, signatures = _signatures(data, by_graph, with_edges)
         distinct, counts = np.unique(signatures.numpy(), return_counts=True)
         single = torch.from_numpy(distinct[counts == 1])

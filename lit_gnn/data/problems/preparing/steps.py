@@ -135,7 +135,8 @@ def _order_parts(problem: "Definition", read: _Read, parts: Parts, drawn: str) -
     """Makes parts that were `drawn` in any way into a time split's."""
     time, notes = read.subject.time, read.graph.notes
     assert time is not None
-    parts.kind, parts.time, ordered = "time", time if problem.has_labels else None, in_time.in_order(parts, time)
+    parts.kind, parts.time = "time", time if problem.has_labels else None  # links have a view for each slice
+    ordered = in_time.in_order(parts, time)
     if drawn != "time":
         how = "the data's own" if drawn in ("public", "full") else f"drawn as for a {drawn} split"
         notes.append(f"The parts are {how}, and each item sees only its own past.")

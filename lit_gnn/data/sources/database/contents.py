@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_gnn.data.sources.database import hindsight
 from lit_gnn.data.sources.database.key_finding import infer_keys_and_links
-from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children, link_tables
+from lit_gnn.data.sources.database.linked import LinkedTable, LinkedTables, children, link_tables
 from lit_gnn.data.sources.database.matching import DANGLING, is_unique, joined
 from lit_gnn.data.sources.database.mixed import declare_mixed_columns
 from lit_gnn.data.sources.database.schema import PlainSchema, TableSchema, amend, find_table, is_whole, schema_lines
@@ -22,7 +22,7 @@ _BOTH_ENDS = 0.99  # a join table with more loose ends stays a table, so that th
 
 @dataclass
 class Contents:
-    tables: Tables
+    tables: LinkedTables
     dated: bool  # whether times are dates, and not plain numbers
     joins: list[str]  # the tables whose rows are edges
     notes: list[str]
@@ -168,7 +168,7 @@ def _declared(fields: dict[str, Any], table: Table, tables: dict[str, Table], no
     return schema
 
 
-def _is_join(table: LinkedTable, tables: Tables) -> bool:
+def _is_join(table: LinkedTable, tables: LinkedTables) -> bool:
     """Whether a table does nothing but pair the rows of others, perhaps at a time."""
     if len(table.parent_rows) != 2 or table.features or children(table, tables) or not table.count:
         return False

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
-from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children
+from lit_gnn.data.sources.database.linked import LinkedTable, LinkedTables, children
 from lit_gnn.data.sources.database.times import holds_moments
 from lit_gnn.data.tables.cells import subset
 from lit_gnn.data.tables.moments import FIRST_YEAR, LAST_YEAR, clock_kind, read_moments
@@ -18,7 +18,7 @@ _SAMPLE = 5000  # rows of a table whose numbers are compared with what links to 
 _AGREEMENT = 0.5  # beyond chance. A stored total may be stale, or pass over cancelled orders.
 
 
-def drop_backward_links(tables: Tables) -> None:
+def drop_backward_links(tables: LinkedTables) -> None:
     """`customers.last_order_id` names one of the customer's own orders, picked in hindsight."""
     for table in tables.values():
         for link, rows in list(table.parent_rows.items()):
@@ -52,7 +52,7 @@ def mark_late_dates(table: LinkedTable, times: np.ndarray, dated: bool) -> None:
         table.written_later[name] = f"it is later than its row's time in {count:,} row(s)"
 
 
-def mark_totals(table: LinkedTable, tables: Tables) -> None:
+def mark_totals(table: LinkedTable, tables: LinkedTables) -> None:
     """Marks the numbers that sum up linked rows over all time."""
     sample = np.arange(0, table.count, table.count // _SAMPLE + 1)
     stored = {column.name: values for column in _suspects(table) if (values := _numbers(column, sample)) is not None}
@@ -90,7 +90,9 @@ def _numbers(column: Column, rows: np.ndarray) -> np.ndarray | None:
         return None
 
 
-def _descendants(table: LinkedTable, place: np.ndarray, tables: Tables) -> Iterator[tuple[LinkedTable, np.ndarray]]:
+def _descendants(
+    table: LinkedTable, place: np.ndarray, tables: LinkedTables
+) -> Iterator[tuple[LinkedTable, np.ndarray]]:
     """The tables one and two links below, with the `place` of the row that each of their rows belongs to."""
     for child, rows in children(table, tables):
         yield child, place[rows]

@@ -45,10 +45,10 @@ class LinkedTable:
         return find_rows(ids, self.key)
 
 
-Tables = dict[str, LinkedTable]
+LinkedTables = dict[str, LinkedTable]
 
 
-def link_tables(tables: dict[str, Table], schemas: dict[str, TableSchema]) -> Tables:
+def link_tables(tables: dict[str, Table], schemas: dict[str, TableSchema]) -> LinkedTables:
     linked = {name: LinkedTable(name, table, schemas[name]) for name, table in tables.items()}
     for one in linked.values():
         if one.schema.key and one.count:
@@ -69,7 +69,7 @@ def link_tables(tables: dict[str, Table], schemas: dict[str, TableSchema]) -> Ta
     return linked
 
 
-def children(parent: LinkedTable, tables: Tables) -> list[tuple[LinkedTable, np.ndarray]]:
+def children(parent: LinkedTable, tables: LinkedTables) -> list[tuple[LinkedTable, np.ndarray]]:
     """Each link to this table: the table that holds it, and the row that each of its rows names."""
     return [
         (child, rows)

@@ -1,4 +1,4 @@
-"""DuckDB with the doors shut. A query may come from a checkpoint, so it can reach nothing but its tables."""
+"""DuckDB without files, extensions or the network. A query may come from a stranger's checkpoint."""
 
 import re
 from pathlib import Path

@@ -5,7 +5,7 @@ import numpy as np
 from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
 from lit_gnn.data.sources.database import names
-from lit_gnn.data.sources.database.linked import LinkedTable, Tables, children
+from lit_gnn.data.sources.database.linked import LinkedTable, LinkedTables, children
 from lit_gnn.data.sources.database.matching import BLANK
 from lit_gnn.data.tables.cells import probe
 from lit_gnn.data.tables.moments import clock_kind, read_moments
@@ -16,7 +16,7 @@ _MOSTLY_FILLED, _HALF_FILLED = 0.9, 0.5
 _OUT_OF_ORDER = 0.2
 
 
-def assign_times(tables: Tables, dated: bool | None) -> bool:
+def assign_times(tables: LinkedTables, dated: bool | None) -> bool:
     """Sets each table's time, and returns whether times are dates. `dated` is that answer, if it is known."""
     candidates = {name: _candidates(table, tables) for name, table in tables.items()}
     if dated is None:
@@ -31,7 +31,7 @@ def assign_times(tables: Tables, dated: bool | None) -> bool:
     return dated
 
 
-def inherit_times(tables: Tables) -> None:
+def inherit_times(tables: LinkedTables) -> None:
     """A row of a table with no time takes the latest time of the rows that it links to."""
     heirs = [table for table in tables.values() if table.time is None]
     mentions = {table.name: _first_mention(table, tables) for table in heirs if timed_children(table, tables)}
@@ -50,14 +50,14 @@ def inherit_times(tables: Tables) -> None:
         table.time = np.where(np.isnan(latest), np.inf, latest)
 
 
-def _depth(table: LinkedTable, tables: Tables, below: tuple[str, ...] = ()) -> int:
+def _depth(table: LinkedTable, tables: LinkedTables, below: tuple[str, ...] = ()) -> int:
     """The longest chain of links from this table."""
     below = (*below, table.name)
     parents = {link.parent for link in table.parent_rows} - set(below)
     return max((1 + _depth(tables[parent], tables, below) for parent in parents), default=0)
 
 
-def timed_children(table: LinkedTable, tables: Tables) -> list[tuple[np.ndarray, np.ndarray]]:
+def timed_children(table: LinkedTable, tables: LinkedTables) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each link from another table with a time column: the rows that it names, and when."""
     return [
         (rows[rows >= 0], child.time[rows >= 0])
@@ -66,7 +66,7 @@ def timed_children(table: LinkedTable, tables: Tables) -> list[tuple[np.ndarray,
     ]
 
 
-def _first_mention(table: LinkedTable, tables: Tables) -> np.ndarray:
+def _first_mention(table: LinkedTable, tables: LinkedTables) -> np.ndarray:
     """The time of the first row that links to each row, or inf."""
     first = np.full(table.count, np.inf)
     for rows, times in timed_children(table, tables):
@@ -74,7 +74,7 @@ def _first_mention(table: LinkedTable, tables: Tables) -> np.ndarray:
     return first
 
 
-def _candidates(table: LinkedTable, tables: Tables) -> list[Column]:
+def _candidates(table: LinkedTable, tables: LinkedTables) -> list[Column]:
     """The columns that may be the table's time."""
     if "time" in table.schema.settled:
         return table.table.find_all([table.schema.time] if table.schema.time else [])
@@ -93,7 +93,7 @@ def _candidates(table: LinkedTable, tables: Tables) -> list[Column]:
     return found
 
 
-def _snapshot_dates(table: LinkedTable, tables: Tables) -> list[Column]:
+def _snapshot_dates(table: LinkedTable, tables: LinkedTables) -> list[Column]:
     """One date throughout is no time, except in a table with a row about each row of another, as of that date."""
     describes = any(link.columns == tuple(table.schema.key) for link in table.schema.links)
     if not describes or "time" in table.schema.settled or not table.count or not _is_event(table, tables):
@@ -117,7 +117,7 @@ def _share_filled(column: Column) -> float:
     return 1 - column.values.null_count / len(column.values)
 
 
-def _choose_time(table: LinkedTable, candidates: list[Column], tables: Tables, dated: bool) -> None:
+def _choose_time(table: LinkedTable, candidates: list[Column], tables: LinkedTables, dated: bool) -> None:
     if "time" in table.schema.settled:
         table.time = read_moments(candidates[0], dated) if candidates else None
         return
@@ -142,7 +142,7 @@ def _counts_days(column: Column) -> bool:
     return clock_kind(column) == "number" and 2e4 < np.nanmedian(read_moments(probe(column), False)) < 7e4
 
 
-def _is_event(table: LinkedTable, tables: Tables) -> bool:
+def _is_event(table: LinkedTable, tables: LinkedTables) -> bool:
     """Whether its rows name others, and nothing names them."""
     return bool(table.parent_rows) and not children(table, tables)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lit_gnn.data.columns.column_types import infer_type
 from lit_gnn.data.graph import Column
-from lit_gnn.data.sources.database.linked import LinkedTable, Tables
+from lit_gnn.data.sources.database.linked import LinkedTable, LinkedTables
 from lit_gnn.data.sources.database.sql import connect, quoted, select
 from lit_gnn.data.tables.cells import is_text
 from lit_gnn.data.tables.dates import DAY, read_dates
@@ -41,7 +41,7 @@ class WindowQuery:
     `window_start()` and `window_end()` give its bounds. `entity` is the table that is predicted.
     """
 
-    def __init__(self, tables: Tables, dated: bool, query: str, entity: str) -> None:
+    def __init__(self, tables: LinkedTables, dated: bool, query: str, entity: str) -> None:
         self.dated, self.query = dated, query
         self.entity = tables[entity]
         # Typing and sorting a large table is slow, so those that the query cannot mean are left alone.
