@@ -1,5 +1,6 @@
 """Large float32 products through oneDNN. On AMD's Zen 4 and later, torch's default, MKL, runs at half the speed."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -81,6 +82,12 @@ def _weight_gradient(grad: Tensor, x: Tensor, rest: int) -> Tensor:
     return _add_product(out, grad[:-rest].t(), x[:-rest], beta=0).addmm_(grad[-rest:].t(), x[-rest:])
 
 
+def _column_sums(x: Tensor) -> Tensor:
+    """Each thread sums the rows that it holds in its cache already. A plain sum would give each some columns of all."""
+    parts = math.gcd(x.size(0), torch.get_num_threads())
+    return x.view(parts, -1, x.size(1)).sum(1).sum(0)
+
+
 class OneDnnLinear(torch.autograd.Function):
     """x @ weight.T + bias, added in place to `out` if that is given."""
 
@@ -97,7 +104,7 @@ class OneDnnLinear(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         needs_out, needs_x, needs_weight, needs_bias = ctx.needs_input_grad
         grad = grad.contiguous()
-        for_bias = grad.sum(0) if needs_bias else None
+        for_bias = _column_sums(grad) if needs_bias else None
         for_weight = _weight_gradient(grad, x, ctx.rest) if needs_weight else None
         for_x = _linear(grad, weight.t(), None, None, ctx.rest) if needs_x else None
         return grad if needs_out else None, for_x, for_weight, for_bias

@@ -28,6 +28,7 @@ NEEDED_HOOKS = (
 class Conventional(Described, LightningModule):
     config: dict[str, Any] | None = None  # the command line's, to rebuild this from a checkpoint
     _items_in_batch = 1
+    _paused: list[nn.Module] | None = None  # the modules that validation took out of training mode
 
     def setup(self, stage: str) -> None:
         if self.trainer.precision not in ("32-true", "16-mixed", "bf16-mixed"):
@@ -81,7 +82,7 @@ class Conventional(Described, LightningModule):
             return columns
         return [torch.cat(gather_all_tensors(column.to(self.device))) for column in columns]
 
-    # Lightning's own bookkeeping costs as much as a small epoch. These three spare a third of it.
+    # Lightning's own bookkeeping costs as much as a small epoch. These spare nearly half of it.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_current_fx_name":  # set twice around every hook
@@ -93,5 +94,12 @@ class Conventional(Described, LightningModule):
         pass
 
     def on_validation_model_eval(self) -> None:
-        for module in self.modules():
+        vars(self)["_paused"] = [module for module in self.modules() if module.training]
+        for module in self._paused or ():
             vars(module)["training"] = False
+
+    def on_validation_model_train(self) -> None:
+        if self._paused is None:  # a subclass has its own way into validation
+            self.train()
+        for module in self._paused or ():
+            vars(module)["training"] = True

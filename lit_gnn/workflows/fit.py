@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow.parquet as pq
 from jsonargparse import Namespace
 from pytorch_lightning.callbacks import EarlyStopping
-from pytorch_lightning.profilers import PassThroughProfiler
 
 from lit_gnn.callbacks.checkpoint import early_stop
 from lit_gnn.data.keys import mix, order_of
@@ -27,6 +26,7 @@ from lit_gnn.workflows.folder import check_free, claimed, folder_for, is_requeue
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.tracking import track_results, tracked, tracker
+from lit_gnn.workflows.trainer import NoProfiler
 
 MOST_RESCORED = 50_000
 
@@ -111,7 +111,7 @@ def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
         with waiting("Fitting the reranker"):
             model.fit_reranker(facts.validating(replace(run.data.batcher, rank=0, ranks=1)), run.problem.device)
     # A profiler has given its report, and would repeat it after each further loop.
-    run.trainer.profiler = PassThroughProfiler()  # type: ignore[attr-defined]
+    run.trainer.profiler = NoProfiler()  # type: ignore[attr-defined]
     loggers, run.trainer.loggers = run.trainer.loggers, []  # this is no further point of the curve
     run.score("val")
     run.trainer.loggers = loggers

@@ -1,5 +1,6 @@
 """A run's Trainer. Each of Lightning's options either works, or is refused here with the reason."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pytorch_lightning.callbacks import (
     ProgressBar,
 )
 from pytorch_lightning.loggers.logger import DummyLogger
+from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 
 from lit_gnn.callbacks.average import Average
@@ -34,6 +36,13 @@ FIXED_OPTIONS = {
     "limit_test_batches": ((None,), WHOLE_PARTS),
     "limit_predict_batches": ((None,), WHOLE_PARTS),
 }
+
+
+class NoProfiler(PassThroughProfiler):
+    """Lightning's own still runs a generator around every hook, fifty times an epoch."""
+
+    def profile(self, action_name: str) -> Any:
+        return nullcontext(action_name)
 
 
 def listed(value: Any) -> list[Any]:
@@ -70,6 +79,7 @@ def make_trainer(options: dict[str, Any], saver: RunCheckpoint, average: float |
         options["accelerator"] = "cpu"  # Apple's GPUs have no sparse products
     options.update(callbacks=callbacks, plugins=[AtomicIO(), *listed(options["plugins"])])
     options["default_root_dir"] = options["default_root_dir"] or root
+    options["profiler"] = options["profiler"] or NoProfiler()
     trainer = pl.Trainer(**options)
     if isinstance(trainer.strategy.launcher, _MultiProcessingLauncher):
         raise UserError("Spawned processes cannot hand the best weights back. Use --trainer.strategy ddp.")

@@ -80,7 +80,7 @@ def _number_type(column: Column) -> str:
     known, words = numbers[np.isfinite(numbers)], name_words(column.name)
     if ((known == 0) | (known == 1)).all():
         return "boolean"
-    if not words or (known % 1).any():
+    if not words or (known != np.floor(known)).any():
         return "number"
     if _NAMING.search(" ".join(words)) and words[0] not in _COUNTING and not {"per", "by", "in"} & set(words):
         return "category"
