@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import NEEDS_GPU
-from kit import EDGES, GRAPHS, LINKS, NODES, cli, fit, prepared, weights, write_tables
+from kit import EDGES, GRAPHS, LINKS, NODES, cli, fails, fit, prepared, weights, write_tables
 from pretend_gpu import CARD, PretendCard, Recorded, overlap_densely
 from shop import save, shop
 from test_database import QUERY
@@ -152,8 +152,9 @@ def test_replayed_steps_train_as_eager_ones_do(job, monkeypatch):
         " --data.fanout [25,25] --model.encoder.hidden_channels [8] --data.source.weight day",
         f"{JOBS['DiffPool']} --model.encoder.layer GAT --model.head.dropout 0",
         f"{EDGES} --model.head.dropout 0",
+        f"{PLAIN} --model.encoder.norm batch {SAMPLED}",
     ],
-    ids=["label inputs", "trees of every neighbour", "weighted trees", "padded graphs", "hidden edges"],
+    ids=["label inputs", "trees of every neighbour", "weighted trees", "padded graphs", "hidden edges", "batch norm"],
 )
 def test_fixed_shapes_give_the_cpu_paths_result(flags, monkeypatch):
     edges = pd.read_csv("e.csv")
@@ -321,6 +322,12 @@ def test_a_replay_never_misses_a_change_of_mode_or_of_a_buffer(monkeypatch):
     assert [int(captured()["count"]) for _ in range(40)] == list(range(1, 41))
 
 
+def test_a_run_that_diverges_leaves_tf32_off(monkeypatch):
+    rehearse(monkeypatch)
+    assert "became" in fails(f"fit {PLAIN} --model.lr 1e30 --model.optimizer sgd")
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
 def test_auto_leaves_only_a_small_job_on_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
@@ -332,6 +339,21 @@ def test_auto_leaves_only_a_small_job_on_the_cpu(monkeypatch):
     assert device(NODES) == device(GRAPHS) == "cpu"
     assert device(f"{NODES} --trainer.accelerator gpu") == "cuda"
     assert device(f"{PLAIN} --model.encoder.hidden_channels [60000,8]") == "cuda"
+
+
+class Synchronizes(Waits):
+    """No trial can see this wait, so the capture itself fails."""
+
+    def forward(self, x, edge_index):
+        torch.cuda.synchronize()
+        return torch.nn.functional.dropout(self.linear(x), 0.5, self.training)
+
+
+@NEEDS_GPU
+def test_on_a_card_a_run_goes_on_after_a_failed_capture(monkeypatch):
+    monkeypatch.setenv(gpu.SWITCH, "1")
+    flags = f"{PLAIN} --model.encoder test_fast_gpu.Synchronizes --trainer.accelerator gpu --trainer.max_epochs 9"
+    assert "CUDA refused it" in cli(f"fit {flags} --report false --run_dir run")
 
 
 @NEEDS_GPU

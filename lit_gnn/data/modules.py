@@ -123,9 +123,10 @@ class BaseData(LightningDataModule):
         if needs.hops is None and not needs.takes_blocks:
             fits = memory.can_score_whole(self.problem.prepared, needs, self.problem.device)
             return Subgraphs(self.fanout or usual_fanout(needs.sampled_hops), fits)
-        needs = replace(needs, hops=needs.sampled_hops) if needs.hops is None else needs
+        is_local = needs.hops is not None
+        needs = needs if is_local else replace(needs, hops=needs.sampled_hops)
         self._check_fanout(needs.hops)
-        return Sampled(needs, self.fanout)
+        return Sampled(needs, self.fanout, may_pad=is_local)
 
     def _check_fanout(self, hops: int | None) -> None:
         if self.fanout is not None and hops not in (None, len(self.fanout)):

@@ -70,18 +70,21 @@ class Task(Buildable):
         if gpu.is_fast(self.device) and self.trainer.precision != "16-mixed":
             self._captured = CapturedSteps(self)
 
-    def on_train_end(self) -> None:
+    def end_capture(self) -> None:
+        """Lightning calls no hook of a module whose training stops with an error, as a pruned trial's does."""
         if self._captured:
             self._captured.close()
         self._captured = None
+
+    def on_train_end(self) -> None:
+        self.end_capture()
         self._embeddings.end_training()
 
     def on_train_epoch_start(self) -> None:
         seed = derive_seed(self.data.seed, self.current_epoch, self.global_rank, 1)
-        if self.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # torch.manual_seed takes a tenth of a small epoch
-        else:
-            torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed takes a tenth of a small epoch
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
         self.epoch_metrics.clear()
 
     def step_losses(self, batch: Batch) -> dict[str, Tensor]:

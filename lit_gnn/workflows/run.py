@@ -180,6 +180,8 @@ class Run:
             if not _is_lightnings_refusal(error):
                 raise
             raise UserError(" ".join(str(error).split())) from error
+        finally:
+            self.model.end_capture()
 
     @contextmanager
     def _blaming_other_ranks(self) -> Iterator[None]:

@@ -61,6 +61,7 @@ class Sampled(Exact):
     """A few neighbours at each hop while training; all of them for final scores and predictions."""
 
     fanout: list[int] | None = None
+    may_pad: bool = False  # only for a local model: batch norm, for one, would take the padding for data
     description, usual_batch_size, draws = "sampled neighbours", 1024, True
 
     def inputs(self, view: View, examples: Examples, generator: torch.Generator | None) -> tuple[Inputs, Tensor]:
@@ -68,7 +69,7 @@ class Sampled(Exact):
             return super().inputs(view, examples, None)
         fanout = self.fanout or usual_fanout(self.needs.hops or 0)
         arguments = view, gpu.send(examples.query, view.block.places.device), self.needs, fanout, generator
-        tree = fixed.sampled_tree(*arguments) if gpu.is_fast(view.block.places.device) else None
+        tree = fixed.sampled_tree(*arguments) if self.may_pad and gpu.is_fast(view.block.places.device) else None
         return tree or receptive_field(*arguments)
 
 
