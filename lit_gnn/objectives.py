@@ -19,6 +19,7 @@ LOWER_IS_BETTER = {"loss", "mae", "rmse", "deviance"}
 Labelled = tuple[Tensor, Tensor]  # outputs and labels
 RARE_SHARE = 0.2
 CLASS_METRICS = ["accuracy", "precision", "recall", "f1", "auroc"]
+# The metrics of decisions, and torchmetrics' names for them. The others are of rankings.
 _FUNCTIONS = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "f1_score"}
 
 
@@ -64,7 +65,7 @@ class Objective(nn.Module, ABC):
         """The outputs without a bias on these items that `calibrate` would remove."""
         return out
 
-    def facts(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         """What a reader of the scores needs to know."""
         return {"objective": self.target.objective}
 
@@ -217,8 +218,8 @@ class Classification(Objective):
             low, high = (low, right) if cost(left) < cost(right) else (left, high)
         self.temperature.fill_(math.exp((low + high) / 2))
 
-    def facts(self) -> dict[str, Any]:
-        return super().facts() | {"temperature": float(self.temperature)}
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"temperature": float(self.temperature)}
 
     def _cooled(self, out: Tensor) -> Tensor:
         return out.double() / float(self.temperature)
@@ -291,9 +292,9 @@ class Binary(Classification):
             best = cuts[(found[cuts] / (cuts + 1 + found[-1])).argmax()]
             self.threshold.fill_(float(scores[best] + scores[best + 1]) / 2)
 
-    def facts(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         cut = float((self.threshold / self.temperature).sigmoid())
-        return super().facts() | {
+        return super().summary() | {
             "positive_class": self.target.classes[self.target.positive],
             "threshold": cut,
         }
@@ -346,7 +347,7 @@ class Link(Binary):
     def calibrate(self, out: Tensor, y: Tensor) -> None:
         pass
 
-    def facts(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         return {"objective": "link"}
 
     def metric(self, name: str, out: Tensor, y: Tensor) -> float | None:

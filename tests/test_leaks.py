@@ -10,7 +10,7 @@ import pytest
 import torch
 from kit import EDGES, LINKS, NODES, TASKS, fails, fit, predict, prepared, same_weights, weights, write_tables
 
-from lit_gnn.data.problems.splitting import splits
+from lit_gnn.data.problems.splitting import visible
 from lit_gnn.schema import derive_seed
 
 KINDS = {
@@ -116,7 +116,7 @@ def test_test_labels_change_neither_the_best_weights_nor_any_prediction(task, ki
     ],
 )
 def test_a_planted_leak_is_caught(task, kind, rule, leak, monkeypatch):
-    monkeypatch.setattr(splits, rule, leak)
+    monkeypatch.setattr(visible, rule, leak)
     assert not last_weights_hold(task, kind)
 
 

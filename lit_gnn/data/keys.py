@@ -51,24 +51,28 @@ def order_of(keys: Tensor) -> Tensor:
     return torch.from_numpy(keys.numpy().argsort())
 
 
+def find_sorted(keys: Tensor, ascending: Tensor) -> Tensor:
+    """The place of each key among these, or -1."""
+    if not len(ascending):
+        return torch.full_like(keys, -1)
+    place = torch.searchsorted(ascending, keys).clamp_(max=len(ascending) - 1)
+    return torch.where(ascending[place] == keys, place, -1)
+
+
 def find(keys: Tensor, among: Tensor) -> Tensor:
     """The place of each key in `among`, or -1."""
     if len(keys) == len(among) and keys.equal(among):
         return torch.arange(len(keys))
-    if not len(among):
-        return torch.full_like(keys, -1)
     if 16 * len(keys) < len(among):  # sorting is the cost, so first drop what no key's last bits match
         mask = 2 ** (16 * len(keys)).bit_length() - 1
         wanted = np.zeros(mask + 1, bool)
         wanted[keys.numpy() & mask] = True
         order = torch.from_numpy(np.flatnonzero(wanted[among.numpy() & mask]))
-        if not len(order):
-            return torch.full_like(keys, -1)
         order = order[order_of(among[order])]
     else:
         order = order_of(among)
-    place = order[torch.searchsorted(among[order], keys).clamp_(max=len(order) - 1)]
-    return torch.where(among[place] == keys, place, -1)
+    place = find_sorted(keys, among[order])
+    return torch.where(place < 0, place, order[place]) if len(order) else place
 
 
 def occurrence(keys: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_gnn.schema import Target, TreeRows
-from lit_gnn.sparse import Features, Joined
+from lit_gnn.sparse import Features, Joined, parts_of
 
 PENALTIES = (1, 10, 100)  # in rows' usual squared lengths
 MOST_ROWS, LIMIT = 50_000, 4.0
@@ -50,8 +50,5 @@ def fit_ridge(matrix: Any, columns: np.ndarray, stops: np.ndarray, rows: TreeRow
 def readable(x: Features) -> Features:
     """As the linear model reads it: on the CPU, and with zero at the gaps in history features."""
     x = x.to(torch.device("cpu"))
-    parts = [
-        part.nan_to_num().clamp(-LIMIT, LIMIT) if isinstance(part, Tensor) else part
-        for part in (x.parts if isinstance(x, Joined) else [x])
-    ]
+    parts = [part.nan_to_num().clamp(-LIMIT, LIMIT) if isinstance(part, Tensor) else part for part in parts_of(x)]
     return Joined(parts) if isinstance(x, Joined) else parts[0]

@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_gnn.nn import boosting, regression
 from lit_gnn.nn.ridge import fit_ridge, readable
 from lit_gnn.schema import Target, TreeRows
-from lit_gnn.sparse import Features, Joined, as_matrix, first_columns
+from lit_gnn.sparse import Features, as_matrix, first_columns, parts_of
 
 MOST_COLUMNS, MOST_TREES = 256, 600
 FEWEST_ROWS, MANY_ROWS = 50, 20_000
@@ -72,7 +72,7 @@ def _useful_columns(matrix: Any, signal: np.ndarray) -> np.ndarray:
 
 def _dense_columns(x: Features, columns: np.ndarray) -> np.ndarray:
     found, left = [], 0
-    for part in x.parts if isinstance(x, Joined) else [x]:
+    for part in parts_of(x):
         own = columns[(columns >= left) & (columns < left + part.shape[1])] - left
         found.append(part.cpu().numpy()[:, own] if isinstance(part, Tensor) else as_matrix(part)[:, own].toarray())
         left += part.shape[1]

@@ -20,7 +20,7 @@ from lit_gnn.data.problems.inputs.sizes import feature_names
 from lit_gnn.data.problems.inputs.views import Masks
 from lit_gnn.objectives import Binary, Classification, Multiclass
 from lit_gnn.schema import Batch, Inputs
-from lit_gnn.sparse import Features, Joined, Pattern, Sparse, as_matrix
+from lit_gnn.sparse import Features, Joined, Pattern, Sparse, as_matrix, parts_of
 from lit_gnn.tasks import Task
 
 # Each step runs the model, and each node that is tried rebuilds the view too. Costly ones get fewer.
@@ -35,13 +35,9 @@ class ColumnEffect:
     strongest: tuple[float, str] = (0.0, "")  # of its features, by size
 
 
-def _parts(x: Features) -> list[Tensor | Sparse]:
-    return x.parts if isinstance(x, Joined) else [x]
-
-
 def _filled(x: Features, values: list[Tensor]) -> Features:
     """`x` with other values in each part."""
-    parts = [Sparse(p.pattern, v) if isinstance(p, Sparse) else v for p, v in zip(_parts(x), values, strict=True)]
+    parts = [Sparse(p.pattern, v) if isinstance(p, Sparse) else v for p, v in zip(parts_of(x), values, strict=True)]
     return Joined(parts) if isinstance(x, Joined) else parts[0]
 
 
@@ -97,7 +93,7 @@ class Attribution:
     def _gradients(self) -> tuple[Any, list[float], list[float]]:
         """Against all zeros: the effect of each entry of the nodes' features, of the item's own, and of the trees'."""
         batch, x = self.batch, self.batch.inputs.x
-        values = [part.weights if isinstance(part, Sparse) else part for part in _parts(x)]
+        values = [part.weights if isinstance(part, Sparse) else part for part in parts_of(x)]
         of_item = {name: getattr(batch, name) for name in ("item_x", "of_trees") if getattr(batch, name) is not None}
 
         def forward(*scaled: Tensor) -> Tensor:

@@ -79,6 +79,10 @@ def send(x: Any, device: torch.device) -> Any:
     return gpu.send(x, device) if isinstance(x, Tensor) else x.to(device)
 
 
+def parts_of(x: Features) -> list[Tensor | Sparse]:
+    return x.parts if isinstance(x, Joined) else [x]
+
+
 def join(*matrices: Features) -> Features:
     """The matrices side by side, in the simplest form that holds them."""
     parts = [part for m in matrices for part in (m.parts if isinstance(m, Joined) else [m])]
@@ -101,7 +105,7 @@ def first_columns(x: Features, width: int) -> Features:
 
 def as_matrix(x: Features) -> Any:
     """A CSR array with 32-bit indices, which scikit-learn's trees insist on."""
-    parts = x.parts if isinstance(x, Joined) else [x]
+    parts = parts_of(x)
     blocks = [part.to_scipy() if isinstance(part, Sparse) else sp.csr_array(part.cpu().numpy()) for part in parts]
     matrix = sp.hstack(blocks, "csr")
     matrix.indices, matrix.indptr = sp.safely_cast_index_arrays(matrix)

@@ -58,6 +58,6 @@ def match_total(task: "Task", training: Iterable[Batch], device: torch.device) -
 def chosen(task: "Task") -> dict[str, Any]:
     """Those choices, for a reader of the scores."""
     if (shares := task.network.shares) is None:
-        return task.objective.facts()
+        return task.objective.summary()
     blend = zip(task.network.expert_names, (shares / shares.sum().clamp(min=1e-9)).tolist(), strict=True)
-    return task.objective.facts() | {"blend": dict(blend)}
+    return task.objective.summary() | {"blend": dict(blend)}

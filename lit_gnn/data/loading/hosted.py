@@ -7,13 +7,13 @@ from torch import Tensor
 
 from lit_gnn import gpu
 from lit_gnn.schema import Batch
-from lit_gnn.sparse import Features, Hosted, Joined
+from lit_gnn.sparse import Features, Hosted, parts_of
 
 MAX_SHARE = 0.5  # of the device's free memory that features may take
 
 
 def dense_bytes(x: Features) -> int:
-    return sum(part.nbytes for part in (x.parts if isinstance(x, Joined) else [x]) if isinstance(part, Tensor))
+    return sum(part.nbytes for part in parts_of(x) if isinstance(part, Tensor))
 
 
 def stays_on_host(x: Features, device: torch.device) -> bool:
@@ -24,8 +24,7 @@ def place(x: Features, device: torch.device) -> Features:
     """Features that stay are not copied, so those of the cache stay memory-mapped, and ranks share them."""
     if not stays_on_host(x, device):
         return x.to(device)
-    parts = x.parts if isinstance(x, Joined) else [x]
-    return Hosted([part if isinstance(part, Tensor) else part.to(device) for part in parts], device)
+    return Hosted([part if isinstance(part, Tensor) else part.to(device) for part in parts_of(x)], device)
 
 
 class Gathering:

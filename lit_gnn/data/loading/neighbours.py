@@ -12,7 +12,7 @@ from lit_gnn.schema import Inputs, Needs
 from lit_gnn.sparse import Features, Hosted, Pattern, offsets
 
 # Past this share of the nodes, cutting a block out saves less than it costs.
-MOST = 0.7
+WHOLE_GRAPH_SHARE = 0.7
 
 
 @dataclass(eq=False)
@@ -76,10 +76,10 @@ def receptive_field(
     generator: torch.Generator | None = None,
 ) -> tuple[Inputs, Tensor]:
     """The inputs that the query's nodes depend on, and the query as rows of the encoder's output."""
-    whole, limit = view.block, MOST * view.block.num_targets
+    whole, limit = view.block, WHOLE_GRAPH_SHARE * view.block.num_targets
     if fanout is None and needs.hops is not None and isinstance(view.x, Hosted):
         return view.inputs, query  # the encoder then brings the features over in pieces
-    if needs.hops is None or (fanout is None and query.numel() > MOST * view.num_nodes * query.dim()):
+    if needs.hops is None or (fanout is None and query.numel() > WHOLE_GRAPH_SHARE * view.num_nodes * query.dim()):
         # Batch norm, a virtual node or a loss on unlabelled nodes would read even the isolated rows.
         if view.node_mask is None or (needs.hops is not None and view.num_nodes > limit):
             return view.inputs, query

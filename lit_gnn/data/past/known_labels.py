@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lit_gnn.data.columns.number import LIMIT
 from lit_gnn.data.graph import TRAIN, UNUSED
+from lit_gnn.data.keys import find_sorted
 from lit_gnn.data.past.timeline import Totals
 from lit_gnn.data.past.ways import Past, Way
 from lit_gnn.data.prepared import Prepared
@@ -108,8 +109,7 @@ class EdgeLabels:
 
     def of_pairs(self, pairs: Tensor, times: np.ndarray) -> Tensor:
         """The mean known label of each pair's rows, and whether there are any."""
-        codes = self.layout.codes(pairs).numpy()
-        place = self._pairs.searchsorted(codes)
-        place[np.r_[self._pairs, -1][place] != codes] = len(self._pairs)
+        place = find_sorted(self.layout.codes(pairs), torch.from_numpy(self._pairs)).numpy()
+        place[place < 0] = len(self._pairs)  # an owner with no labels
         sums = torch.from_numpy(self._of_pairs.before(place, times))
         return sums / sums[:, -1:].clamp(min=1)

@@ -1,8 +1,8 @@
 """The facts of a knowledge graph, looked up by question."""
 
-import torch
 from torch import Tensor
 
+from lit_gnn.data.keys import find_sorted
 from lit_gnn.sparse import Pattern
 
 
@@ -20,9 +20,8 @@ class Answers:
         return len(self.codes)
 
     def _rows(self, anchor: Tensor, relation: Tensor) -> Tensor:
-        wanted = relation * self.num_nodes + anchor
-        place = torch.searchsorted(self.codes, wanted).clamp(max=len(self) - 1)
-        return torch.where(self.codes[place] == wanted, place, len(self))
+        place = find_sorted(relation * self.num_nodes + anchor, self.codes)
+        return place.masked_fill_(place < 0, len(self))
 
     def of(self, anchor: Tensor, relation: Tensor) -> Pattern:
         """[questions, nodes]"""

@@ -24,7 +24,7 @@ from lit_gnn.data.problems.inputs.transforms import TransformRunner
 from lit_gnn.data.problems.inputs.views import Masks, Named, WholeGraph
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing import renaming
-from lit_gnn.data.problems.splitting import in_time, record, splits
+from lit_gnn.data.problems.splitting import in_time, record, visible
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Sizes, TreeRows
 from lit_gnn.sparse import Features, join
@@ -69,7 +69,7 @@ class Problem(Definition):
         data = self.prepared
         return Masks(
             self.edges_seen(data.layout, data.query, data.parts, stage),
-            splits.labels_seen(data.parts, stage) if self.label_inputs else None,
+            visible.labels_seen(data.parts, stage) if self.label_inputs else None,
             self.nodes_seen(data.layout, data.query, data.parts, stage),
         )
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_gnn import gpu
 from lit_gnn.data.edges import check_one_part
 from lit_gnn.data.graph import TRAIN, Graph, Items
-from lit_gnn.data.keys import find
+from lit_gnn.data.keys import find, find_sorted
 from lit_gnn.data.loading.batches import Examples
 from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.past.amounts import amounts_of
@@ -23,7 +23,7 @@ from lit_gnn.data.problems.inputs.views import Masks, Named
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
-from lit_gnn.data.problems.splitting import given, splits
+from lit_gnn.data.problems.splitting import given, visible
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.tables.reading import read_table
 from lit_gnn.sparse import Features, first_columns
@@ -67,7 +67,7 @@ class EdgeProblem(PairProblem):
     def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
         if stage != "predict":
             return super().edges_seen(layout, query, parts, stage)
-        seen = (parts.part == TRAIN) | splits.edges_seen(parts, "test")
+        seen = (parts.part == TRAIN) | visible.edges_seen(parts, "test")
         seen = seen if parts.fresh is None else seen | parts.fresh
         return seen if layout.silent is None else seen & ~layout.silent
 
@@ -116,12 +116,11 @@ class EdgeProblem(PairProblem):
             index, labels = self._seen_labels(view)
             codes, group = layout.codes(index).unique(return_inverse=True)
             labels = torch.cat([labels, torch.ones(len(labels), 1)], 1)
+            # One more row, of zeros, stands for any other pair.
             totals = labels.new_zeros(len(codes) + 1, labels.size(1)).index_add_(0, group, labels)
-            view.describer = torch.cat([codes, torch.tensor([2**62])]), totals / totals[:, -1:].clamp(min=1)
+            view.describer = codes, totals / totals[:, -1:].clamp(min=1)
         codes, means = view.describer
-        asked = layout.codes(pairs)
-        place = torch.searchsorted(codes, asked)
-        return means[place] * (codes[place] == asked).unsqueeze(1)
+        return means[find_sorted(layout.codes(pairs), codes)]
 
     def _own_columns(self, examples: Examples) -> Tensor:
         """[examples, width]: an edge's columns, or those that came with an asked pair."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lit_gnn.data.keys import mix, order_of
+from lit_gnn.data.keys import find_sorted, mix, order_of
 from lit_gnn.data.problems.answers import Answers
 from lit_gnn.index import largest
 from lit_gnn.schema import Shortlist
@@ -72,7 +72,7 @@ class FactPaths:
         for some in order_of(mix(node_keys[facts.anchor], facts.relation)).split(QUESTIONS_AT_ONCE):
             walks, answers = self.walks(facts.anchor[some], facts.relation[some]), facts.pattern.rows(some)[0]
             known = self._codes(answers.row, answers.col).sort().values
-            is_answer = _places(self._codes(walks.question, walks.end), known) >= 0
+            is_answer = find_sorted(self._codes(walks.question, walks.end), known) >= 0
             hits = is_answer & ~(walks.starts_alike & (walks.steps == 1))
             # Each answer is hidden in turn. A wrong path is a miss each time, unless it starts with the hidden fact.
             misses = ~is_answer * (answers.counts[walks.question] - walks.starts_alike.long())
@@ -89,7 +89,7 @@ class FactPaths:
     def _reached(self, rules: dict[str, Tensor], anchor: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """The ascending codes of the questions and nodes that paths join, and a row about each one's paths."""
         walks = self.walks(anchor, relation)
-        by_path, by_share = _rows_or_zeros(rules["confidence"], _places(walks.rule, rules["rules"])).t()
+        by_path, by_share = _rows_or_zeros(rules["confidence"], find_sorted(walks.rule, rules["rules"])).t()
         codes, place = self._codes(walks.question, walks.end).unique(return_inverse=True)
         columns = [(by_share * walks.share, "sum"), (by_path, "sum"), (walks.share, "sum")]
         columns += [(by_path, "amax"), (0.1 ** (walks.steps - 1), "amax")]
@@ -112,15 +112,9 @@ class FactPaths:
         taken = self.facts.counts(listed, backwards)  # a node with a parent seldom has a second one
         columns = [taken.log1p(), taken > 0, self.degree[listed].log1p() / 2, listed == anchor.unsqueeze(1)]
         columns += [known.counts[question].log1p(), self.degree[anchor[question]].log1p() / 2]
-        paths = _rows_or_zeros(paths, _places(self._codes(question, listed), codes))
+        paths = _rows_or_zeros(paths, find_sorted(self._codes(question, listed), codes))
         described = torch.cat([paths, torch.stack(torch.broadcast_tensors(*columns), 2)], 2)
         return Shortlist(nodes, merit.isfinite(), described.to(device))
-
-
-def _places(wanted: Tensor, ascending: Tensor) -> Tensor:
-    """Of each wanted value, or -1."""
-    place = torch.searchsorted(ascending, wanted)
-    return torch.where(torch.cat([ascending, ascending.new_full((1,), -1)])[place] == wanted, place, -1)
 
 
 def _rows_or_zeros(table: Tensor, places: Tensor) -> Tensor:

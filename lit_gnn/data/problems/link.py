@@ -25,7 +25,7 @@ from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
 from lit_gnn.data.problems.labels.negatives import NegativeSampler
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
-from lit_gnn.data.problems.splitting import given, record, splits
+from lit_gnn.data.problems.splitting import given, record, splits, visible
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Search, Target, derive_seed
@@ -146,7 +146,7 @@ class LinkProblem(PairProblem):
 
     def no_negatives(self, stage: str) -> Tensor:
         """A mask of the edges that the stage's negatives avoid."""
-        return splits.edges_known(self.prepared.parts, stage)
+        return visible.edges_known(self.prepared.parts, stage)
 
     def _negative_sampler(self, stage: str, also_avoid: Tensor | None = None) -> NegativeSampler:
         layout, parts = self.prepared.layout, self.prepared.parts
@@ -203,7 +203,7 @@ class LinkProblem(PairProblem):
         negatives = find(keys[stage].flatten(), layout.node_keys).view(2, -1)
         nodes = self.nodes_seen(layout, data.query, data.parts, stage)
         negatives = negatives[:, ((negatives >= 0) & (True if nodes is None else nodes[negatives])).all(0)]
-        known = layout.codes()[splits.edges_known(data.parts, stage)]
+        known = layout.codes()[visible.edges_known(data.parts, stage)]
         return negatives[:, ~torch.isin(layout.codes(negatives), known)]
 
     @cached_property
@@ -284,7 +284,7 @@ class LinkProblem(PairProblem):
         sources = truth.pattern.counts[layout.sources].nonzero().squeeze(1).cpu() + layout.sources.start
         sources = sources[order_of(layout.node_keys[sources])[:RECALL_SOURCES]]
         earlier = (parts.part != UNUSED) & (parts.part < STAGES[stage])
-        known = None if self.counts_repeats else self._matrix(earlier | splits.edges_seen(parts, stage))
+        known = None if self.counts_repeats else self._matrix(earlier | visible.edges_seen(parts, stage))
         search = self.new_search(known=known, truth=truth, top_k=self.request.recall_depth)
         if (nodes := self.nodes_seen(layout, layout.edges.index, parts, stage)) is not None:
             search.allowed = nodes.to(self.device)
@@ -318,7 +318,7 @@ class LinkProblem(PairProblem):
 
     def split_table(self) -> pa.Table:
         table, parts = super().split_table(), self.prepared.parts
-        message = splits.edges_seen(parts, "train")
+        message = visible.edges_seen(parts, "train")
         if parts.kind == "inductive":
             message = (parts.part != UNUSED) & ~parts.scored
         names = pc.if_else((message & ~parts.scored).numpy(), "message", table["split"])

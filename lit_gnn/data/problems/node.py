@@ -21,7 +21,7 @@ from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.labels.statistics import STATISTICS
 from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
 from lit_gnn.data.problems.preparing.steps import Subject
-from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting import record, visible
 from lit_gnn.data.problems.splitting.in_time import last_moment
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.sources.database.building import DatabaseGraph
@@ -148,12 +148,12 @@ class NodeProblem(Problem):
             until, nodes = last_moment(parts, STAGES[stage]), torch.ones(layout.num_nodes, dtype=torch.bool)
             nodes = nodes if layout.node_time is None else layout.node_time <= until
             return nodes.index_fill(0, query[parts.time > until], False).index_fill(0, query[parts.time <= until], True)
-        seen = splits.nodes_seen(parts, stage)
+        seen = visible.nodes_seen(parts, stage)
         return None if seen is None else torch.ones(layout.num_nodes, dtype=torch.bool).index_put_((query,), seen)
 
     def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
         nodes = self.nodes_seen(layout, query, parts, stage)
-        edges = splits.edges_between(layout.edges, nodes)
+        edges = visible.edges_between(layout.edges, nodes)
         if edges is None or parts.time is None or layout.edges.time is None:
             return edges
         return edges & (layout.edges.time <= last_moment(parts, STAGES[stage]))

@@ -20,7 +20,7 @@ from lit_gnn.data.prepared import Layout
 from lit_gnn.data.problems.base import Job, Problem
 from lit_gnn.data.problems.inputs.views import Masks
 from lit_gnn.data.problems.preparing.steps import Subject
-from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting import record, splits, visible
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.errors import UserError
@@ -89,7 +89,7 @@ class PairProblem(Problem):
         )
 
     def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
-        seen = splits.edges_seen(parts, stage)
+        seen = visible.edges_seen(parts, stage)
         return seen if layout.silent is None else seen & ~layout.silent
 
     def view_without(self, stage: str, rows: Tensor) -> View:

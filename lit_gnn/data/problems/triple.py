@@ -19,7 +19,7 @@ from lit_gnn.data.problems.answers import Answers
 from lit_gnn.data.problems.fact_paths import FactPaths
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
-from lit_gnn.data.problems.splitting import splits
+from lit_gnn.data.problems.splitting import visible
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Shortlist, Sizes, Target
@@ -120,7 +120,7 @@ class TripleProblem(PairProblem):
         return table, _fact_keys(ends, text_keys(table["relation"].cast(pa.string())))
 
     def edges_seen(self, layout: Layout, query: Tensor, parts: Parts, stage: str) -> Tensor | None:
-        return None if stage == "predict" else splits.edges_seen(parts, stage)
+        return None if stage == "predict" else visible.edges_seen(parts, stage)
 
     # Examples.
 

@@ -18,7 +18,7 @@ from lit_gnn.block import Block
 from lit_gnn.data.problems.inputs.views import Masks, Named
 from lit_gnn.data.sources.pyg import attributes_of, float_rows
 from lit_gnn.errors import UserError
-from lit_gnn.sparse import Features, Joined, Pattern, Sparse, join
+from lit_gnn.sparse import Features, Pattern, Sparse, join, parts_of
 
 Transform = Callable[[Data], Data]
 
@@ -39,7 +39,7 @@ class TransformRunner:
     def __init__(self, steps: Sequence[Transform], x: Features, embeds_ids: bool, graph_index: Tensor | None) -> None:
         self.steps, self.graph_index = steps, graph_index
         # Learned ids are the last part of the features, and are no business of a transform.
-        parts = x.parts if isinstance(x, Joined) else [x]
+        parts = parts_of(x)
         self.ids = parts[-1:] if embeds_ids else []
         self.x = join(*parts[: len(parts) - len(self.ids)], torch.zeros(x.shape[0], 0))
         self._kept: list[tuple[Masks, tuple[Block, Features, Named]]] = []

@@ -10,7 +10,7 @@ from lit_gnn.data.keys import find, mix, occurrence
 from lit_gnn.data.prepared import Prepared
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing import exposure, renaming
-from lit_gnn.data.problems.splitting import record, splits
+from lit_gnn.data.problems.splitting import record, visible
 from lit_gnn.data.problems.splitting.splits import Parts
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def state_of(problem: "Definition") -> dict[str, Any]:
     data, parts, pretrained = problem.prepared, problem.prepared.parts, problem.request.pretrained
     labels, flags = None, {"scored": parts.scored, "labelled": targets.labelled(data.y)}
     if problem.label_inputs:
-        seen = splits.labels_seen(parts, "predict") if data.time is None else flags["labelled"]
+        seen = visible.labels_seen(parts, "predict") if data.time is None else flags["labelled"]
         labels = {"keys": mix(data.keys, occurrence(data.keys))[seen], "y": data.y[seen]}
     if problem.kind == "Edge":  # one key stands for all of a pair's rows
         flags = {name: torch.isin(data.keys, data.keys[flag]) for name, flag in flags.items()}
