@@ -61,6 +61,7 @@ def gpu(args: Namespace) -> None:
         "node/pubmed_gat": ("--config node/pubmed_gat", f"node-gat {DATA}"),
         "link/cora_gcn, Cora": (f"{links} Cora", f"link-gcn {DATA}"),
         "link/cora_gcn, PubMed": (f"{links} PubMed", f"link-gcn {DATA} --dataset PubMed"),
+        "link/pubmed_best": ("--config link/pubmed_best", None),  # the Structural head, which PyG lacks
         "graph/proteins_diffpool": ("--config graph/proteins_diffpool", f"graph-diffpool {DATA}"),
     }
     for name, (flags, workload) in recipes.items():
