@@ -1,5 +1,7 @@
 """Tables of SMILES."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from rdkit import Chem
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import lit_gnn
+from lit_gnn.data import Molecules
 
 ESOL = "--config graph/molecules --data.source.path esol.csv --data.target logs"
 
@@ -72,3 +75,9 @@ def test_several_assays_with_gaps_from_python(real):
     assert model.results["test"]["auroc"] > 0.6
     found = model.predict(path=pd.DataFrame({"smiles": ["CCO", "no"]}))
     assert found[[f"p_{name}" for name in assays]].notna().sum(axis=1).tolist() == [3, 0]
+
+
+def test_the_parts_in_a_folder_count_as_inputs():
+    Path("parts").mkdir()
+    Path("parts/a.csv").write_text("smiles,y\nCC,1\n")
+    assert Molecules("parts").files() == [Path("parts/a.csv")]

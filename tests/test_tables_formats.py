@@ -9,6 +9,7 @@ import uuid
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -349,3 +350,10 @@ def test_published_files(real):
     assert "--data.source.bipartite true" in fails(f"{link} {real}/tables/movielens/ratings.csv")
     graph = read(real / "triples/umls")
     assert graph.num_nodes == 135 and graph.edges.split.bincount().tolist() == [5216, 652, 661]
+
+
+def test_a_database_given_as_a_table_is_named():
+    with duckdb.connect("shop.db") as connection:
+        connection.execute("create table edges as select 1 as source, 2 as target")
+    with pytest.raises(UserError, match=r"not read \(DuckDB"):
+        Tables(edges="shop.db").read()
