@@ -71,6 +71,8 @@ def _useful_columns(matrix: Any, signal: np.ndarray) -> np.ndarray:
 
 
 def _dense_columns(x: Features, columns: np.ndarray) -> np.ndarray:
+    if isinstance(x, Tensor) and len(columns) == x.size(1):
+        return x.cpu().numpy()
     found, left = [], 0
     for part in parts_of(x):
         own = columns[(columns >= left) & (columns < left + part.shape[1])] - left
@@ -99,9 +101,10 @@ def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | 
             known = ~np.isnan(labels)
             both_known = (known & stops).any() and (known & ~stops).any()
             parts = (known & ~stops, known & stops) if both_known else (~stops, stops)
-            labels = np.nan_to_num(labels)
-            learn, stop = (lightgbm.Dataset(matrix[part], labels[part]) for part in parts)
-            options |= recipe.options | settings
+            options |= recipe.options | settings | {"feature_pre_filter": False}
+            # Binning takes as long as a hundred rounds, so the parts share one.
+            binned = lightgbm.Dataset(matrix, np.nan_to_num(labels), params=options)
+            learn, stop = (binned.subset(np.flatnonzero(part)).construct() for part in parts)
             train = partial(lightgbm.train, options)
             if target.objective == "regression":
                 number = target.numbers[place] if target.numbers else target
@@ -109,7 +112,7 @@ def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | 
             stopping = lightgbm.early_stopping(recipe.patience, verbose=False)
             model = train(learn, recipe.rounds, valid_sets=[stop], callbacks=[stopping])
             if recipe.refits and both_known:  # again on all rows, now that the number of rounds is known
-                model = train(lightgbm.Dataset(matrix[known], labels[known]), round(1.2 * model.best_iteration))
+                model = train(binned.subset(np.flatnonzero(known)).construct(), round(1.2 * model.best_iteration))
             models.append(model.model_to_string())
     state: dict[str, Any] = {"columns": torch.from_numpy(columns), "models": models}
     if rows.time is not None:
