@@ -154,6 +154,41 @@ def test_a_date_written_later_into_an_edge_tells_nothing():
     assert len(predict()) == 800
 
 
+@pytest.mark.parametrize("flags, table", [(NODES, "n"), (EDGES, "e"), (EDGES, "n"), (LINKS, "n"), (LINKS, "e")])
+def test_dates_after_their_rows_time_are_no_features_unless_kept(flags, table):
+    for name, rows in zip("ne", write_timed(), strict=True):
+        rows["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rows.day, "D")
+        if name == table:
+            rows["opened"], rows["closed"] = rows.day - pd.Timedelta("9D"), rows.day + pd.Timedelta("9D")
+        rows.to_csv(f"{name}.csv", index=False)
+
+    def used(more=""):
+        data = prepared(f"{flags} {more}").problem.prepared
+        columns = {name for _, encoder in data.preprocessor.tables() for name in encoder.used_columns()}
+        return columns & {"opened", "closed"}, any("'closed', which tells the future" in note for note in data.notes)
+
+    assert used() == ({"opened"}, True)
+    assert used("--data.source.keep [Closed]") == ({"opened", "closed"}, False)
+
+
+def test_on_a_clock_of_numbers_a_later_day_is_left_out_and_a_year_is_not():
+    nodes, _ = write_timed()
+    nodes.assign(closed_time=nodes.day + 5, year=1950 + nodes.index % 50).to_csv("n.csv", index=False)
+    tables = prepared(NODES).problem.prepared.preprocessor.tables()
+    assert {name for _, encoder in tables for name in encoder.used_columns()} == {"size", "year", "stars", "amount"}
+
+
+def test_a_last_visit_in_a_node_table_with_no_time_is_no_feature():
+    nodes, edges = write_timed()
+    edges["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(edges.day, "D")
+    nodes["last_visit"] = nodes.id.map(edges.groupby("source").day.max())
+    nodes["born"] = pd.Timestamp("2023-01-01") + pd.to_timedelta(nodes.pop("day"), "D")
+    nodes.to_csv("n.csv", index=False)
+    edges.to_csv("e.csv", index=False)
+    tables = prepared(EDGES).problem.prepared.preprocessor.tables()
+    assert {name for _, encoder in tables for name in encoder.used_columns()} == {"kind", "size", "born", "amount"}
+
+
 def test_history_equals_pandas():
     _, edges = write_timed()
     problem = prepared(f"{EDGES} --data.source.directed true --data.label_delay 4").problem

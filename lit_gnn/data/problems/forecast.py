@@ -16,7 +16,7 @@ from lit_gnn.data.prepared import Layout, Parts, Prepared
 from lit_gnn.data.problems.labels import targets, timed_labels
 from lit_gnn.data.problems.labels.timed_labels import TimedLabels
 from lit_gnn.data.problems.node import NodeProblem
-from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates, undated_children
+from lit_gnn.data.problems.preparing.later_columns import undated_children
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import record
 from lit_gnn.data.sources.database.building import DatabaseGraph
@@ -151,10 +151,8 @@ class ForecastProblem(NodeProblem):
             entity.items = replace(entity.items, columns=kept)
             graph.notes.append(f"Left out the column '{column.name}' of {entity.name}, which is named like the target.")
         nodes, time = torch.from_numpy(labels.rows).long() + layout.starts[place], torch.from_numpy(labels.time)
-        if self.restored is None:
-            leave_out_late_dates(graph, nodes, time)
-            if isinstance(graph, DatabaseGraph):
-                graph.notes += undated_children(graph, entity.name)
+        if self.restored is None and isinstance(graph, DatabaseGraph):
+            graph.notes += undated_children(graph, entity.name)
         keys = question_keys(layout.node_keys[nodes], labels.time)
         split = None if labels.split is None else torch.from_numpy(labels.split)
         time_names = Texts.of(labels.time_names.combine_chunks())

@@ -19,7 +19,6 @@ from lit_gnn.data.problems.inputs.path_means import PathMeans, plan_paths
 from lit_gnn.data.problems.inputs.views import Named
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.labels.statistics import STATISTICS
-from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import record, visible
 from lit_gnn.data.problems.splitting.in_time import last_moment
@@ -95,15 +94,13 @@ class NodeProblem(Problem):
         if times is not None and (unknown := times.isposinf()).any():  # as of the end, and neither learnt nor scored
             times = times.clamp(max=float(times.masked_fill(unknown, -torch.inf).max()))
             y[unknown] = targets.blank(target, int(unknown.sum())).to(y.dtype)
-        if isinstance(graph, DatabaseGraph) and self.restored is None:
-            if times is not None:
-                leave_out_late_dates(graph, nodes, times)
-            elif layout.node_time is not None and not self.is_timed(graph):
+        if isinstance(graph, DatabaseGraph):
+            if self.restored is None and layout.node_time is not None and not self.is_timed(graph):
                 graph.notes.append(
                     f"Table {types[0].name} has no time, so each prediction sees all rows of every table. To predict "
                     "what happens next, give --data.query or --data.labels."
                 )
-        elif not isinstance(graph, DatabaseGraph) and super().is_timed(graph) and not self.is_timed(graph):
+        elif super().is_timed(graph) and not self.is_timed(graph):
             graph.notes.append(
                 f"The nodes of {types[0].name} have no time, so each prediction sees the whole graph. To predict what "
                 "happens next, give them one, or give --data.labels."

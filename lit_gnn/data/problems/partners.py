@@ -87,6 +87,7 @@ class PartnerProblem(RecommendProblem):
             edges=Items(time=torch.from_numpy(starts)[codes // (users.count * items.count)]),
             dated=database.dated,
             id_columns=database.id_columns,
+            keep=[*users.items.columns, *items.items.columns],  # they were judged as the database's
             notes=database.notes + notes + query.notes(),
             whole_windows=whole,
         )

@@ -50,6 +50,7 @@ class Tables(Source):
         encoding: The encoding of text files that are neither Unicode nor Windows-1252, such as gb18030.
         header: Whether the first row names the columns, where the file alone cannot tell.
         missing: The cells of text files that stand for a blank. Unless set, a database's null: a backslash and N.
+        keep: Columns of dates that are known ahead, such as a due date. Other dates after a row's time are left out.
     """
 
     def __init__(
@@ -70,9 +71,10 @@ class Tables(Source):
         header: bool | None = None,
         missing: list[str] | None = None,
         relation: str | None = None,
+        keep: list[str] | None = None,
     ) -> None:
         self.nodes, self.edges, self.graphs, self.target_nodes = nodes, edges, graphs, target_nodes
-        self.id, self.ends, self.ignore, self.types = id, ends, ignore, types
+        self.id, self.ends, self.ignore, self.types, self.keep = id, ends, ignore, types, keep
         self.time, self.weight, self.relation = time, weight, relation
         self.directed, self.bipartite = directed, bipartite
         self.encoding, self.header, self.missing = encoding, header, missing
@@ -111,6 +113,7 @@ class Tables(Source):
             graph.relations, graph.relation = read_relations(relation, len(types) - 1, graph.relations[0].symmetric)
         by_option = {"nodes": nodes, "target_nodes": targets, "edges": edges, "graphs": graphs}
         graph.id_columns = {option: table.id_names for option, table in by_option.items() if table}
+        graph.keep = [column.name for name in self.keep or () for table in tables if (column := table.find(name))]
         graph.id_columns["kind"] = {"directed": edges.directed, "bipartite": edges.bipartite}
 
         self._take_edge_columns(graph, tables, edges, roles)
@@ -212,7 +215,8 @@ class Tables(Source):
         if needed := needed + absent("weight", self.weight, [edges]):
             raise UserError(needed[0])
         declare_types(tables, self.types)
-        named = [("ignore", name) for name in self.ignore or []] + [("types", name) for name in self.types or {}]
+        options = {"ignore": self.ignore, "types": self.types, "keep": self.keep}
+        named = [(option, name) for option, names in options.items() for name in names or ()]
         if self.ends is not None and len({name.casefold() for name in self.ends}) != 2:
             raise UserError("--data.source.ends takes two columns, as in '[user,product]'.")
         lacking = [problem for name in self.ends or [] for problem in absent("ends", name, [edges])]

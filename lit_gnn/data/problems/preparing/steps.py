@@ -17,6 +17,7 @@ from lit_gnn.data.preprocessor import Preprocessor, TrainingRows
 from lit_gnn.data.problems.inputs import views
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing import continuing, exposure, state
+from lit_gnn.data.problems.preparing.later_columns import leave_out_late_dates
 from lit_gnn.data.problems.splitting import in_time, record
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.errors import UserError
@@ -62,6 +63,8 @@ def fit(problem: "Definition") -> Prepared:
         continuing.take_target(subject, earlier)
         read.graph.notes += continuing.keep_parts(problem, subject, parts, earlier)
     if read.kind == "time":
+        assert subject.time is not None
+        leave_out_late_dates(read.graph, subject.query, subject.time)
         _order_parts(problem, read, parts, drawn)
     elif problem.is_timed(problem.graph):
         read.graph.notes.append(f"A {drawn} split of {problem.level} puts their times aside: each may see later ones.")

@@ -41,7 +41,9 @@ def late_dates(columns: list[Column], times: np.ndarray, dated: bool) -> dict[st
         times, dated = times.copy(), True
         times[timed] = read_moments(own, dated)
     in_years = not dated and timed.any() and times[timed].min() >= FIRST_YEAR and times[timed].max() < LAST_YEAR
-    comparable = ("date", "year") if dated or in_years else ("year", "number")
+    comparable: tuple[str, ...] = ("date", "year")
+    if not (dated or in_years):  # on a clock of plain numbers, a year is a time only if the clock gets that far
+        comparable = ("number", "year") if (times[timed] >= FIRST_YEAR).any() else ("number",)
     moments = (column for column in columns if holds_moments(column) and clock_kind(column) in comparable)
     counts = {column.name: int((read_moments(column, dated) > times).sum()) for column in moments}
     return {name: count for name, count in counts.items() if count}
