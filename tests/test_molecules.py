@@ -11,6 +11,7 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import lit_gnn
 from lit_gnn.data import Molecules
+from lit_gnn.data.sources import chemistry
 
 ESOL = "--config graph/molecules --data.source.path esol.csv --data.target logs"
 
@@ -81,3 +82,22 @@ def test_the_parts_in_a_folder_count_as_inputs():
     Path("parts").mkdir()
     Path("parts/a.csv").write_text("smiles,y\nCC,1\n")
     assert Molecules("parts").files() == [Path("parts/a.csv")]
+
+
+def test_a_long_table_is_parsed_once_and_a_cache_that_cannot_be_written_is_no_obstacle(esol, monkeypatch):
+    def read():
+        graph = Molecules("esol.csv").read()
+        atoms = {name: column.values.to_pylist() for name, column in graph.types[0].items.columns.items()}
+        return atoms, graph.edge_index.tolist(), graph.compounds.descriptors.nan_to_num().tolist(), graph.notes
+
+    esol.loc[3, "SMILES"] = "C1CC("
+    esol[:30].to_csv("esol.csv", index=False)
+    plain, parse, calls = read(), chemistry._parse, []
+    monkeypatch.setattr(chemistry, "CACHED_FROM", 10)
+    monkeypatch.setattr(chemistry, "_parse", lambda smiles: calls.append(len(smiles)) or parse(smiles))
+    assert read() == read() == plain and calls == [30]
+    esol[1:31].to_csv("esol.csv", index=False)
+    assert read() != plain and calls == [30, 30]
+    monkeypatch.setenv("LIT_GNN_CACHE", "esol.csv/cache")
+    esol[:30].to_csv("esol.csv", index=False)
+    assert read() == plain

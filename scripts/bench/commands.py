@@ -112,6 +112,7 @@ def _time_task(flags: str) -> dict[str, float | None]:
         timed(line.split()[0], lambda: main(shlex.split(line)))
 
     flags, saved, links = f"{flags} --trainer.max_epochs 2", f"--ckpt_path {fresh('run')}", "link/" in flags
+    fresh("cache")
     timed_command(f"fit {flags} --run_dir {WORK}/run")
     timed_command(f"test {saved}")
     timed_command(f"predict {saved} --output out.csv" + " --top_k 10" * links)

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from threading import Thread
@@ -57,7 +58,8 @@ def fetch(name: str, build: Callable[[], Any], classes: list[Any], maps: Callabl
 
     A new entry is written and then mapped, unless `maps` says that it need not be. The run then goes on at once.
     """
-    folder().mkdir(parents=True, exist_ok=True)
+    if not _can_write():
+        return build()
     with _lock(name):
         if (content := load(name, classes)) is not None:
             return content
@@ -74,6 +76,12 @@ def fetch(name: str, build: Callable[[], Any], classes: list[Any], maps: Callabl
 
     Thread(target=write_behind).start()
     return content
+
+
+def _can_write() -> bool:
+    with suppress(OSError):  # as in a container whose home is read-only
+        folder().mkdir(parents=True, exist_ok=True)
+    return os.access(folder(), os.W_OK)
 
 
 def _lock(name: str) -> BaseFileLock:

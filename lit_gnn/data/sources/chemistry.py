@@ -1,14 +1,18 @@
 """What RDKit knows of molecules: their atoms, bonds, descriptors and scaffolds. Importing this needs RDKit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from rdkit import Chem, rdBase
 from rdkit.Chem import Descriptors
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+from torch import Tensor
+
+from lit_gnn.data.loading import cache
 
 ATOM_FEATURES: dict[str, Callable[[Chem.Atom], Any]] = {
     "element": Chem.Atom.GetSymbol,
@@ -30,6 +34,25 @@ BOND_FEATURES: dict[str, Callable[[Chem.Bond], Any]] = {
 # These take half the time of all descriptors, and some grow with the cube of a molecule's size.
 SLOW_DESCRIPTORS = ("qed", "BCUT2D", "Ipc", "AvgIpc", "BertzCT", "BalabanJ", "Chi3", "Chi4", "Kappa3")
 DESCRIPTORS = {name: compute for name, compute in Descriptors.descList if not name.startswith(SLOW_DESCRIPTORS)}
+CACHED_FROM = 500  # molecules, which take about a second
+
+
+@dataclass
+class Categories:
+    """The features of atoms or of bonds. Few rows differ, so only those are turned into text."""
+
+    distinct: dict[str, list[str]]  # by feature
+    places: Tensor  # [atoms or bonds] among the distinct rows
+
+    @staticmethod
+    def of(rows: list[tuple[Any, ...]], names: list[str]) -> "Categories":
+        distinct: dict[tuple[Any, ...], int] = {}
+        places = torch.tensor([distinct.setdefault(row, len(distinct)) for row in rows], dtype=torch.int64)
+        return Categories({name: [str(row[place]) for row in distinct] for place, name in enumerate(names)}, places)
+
+    def table(self) -> pa.Table:
+        columns = {name: pa.array(texts, pa.string()) for name, texts in self.distinct.items()}
+        return pa.table(columns).take(self.places.numpy())
 
 
 @dataclass
@@ -38,14 +61,21 @@ class Chemistry:
 
     canonical: list[str | None]  # one spelling for each molecule; None where it does not parse
     scaffolds: list[str]
-    atom_counts: np.ndarray  # [molecules]
-    bond_ends: np.ndarray  # [2, bonds] atoms, numbered through all molecules
-    atoms: pa.Table  # categories, as text
-    bonds: pa.Table
-    descriptors: np.ndarray  # [molecules, DESCRIPTORS]
+    atom_counts: Tensor  # [molecules]
+    bond_ends: Tensor  # [2, bonds] atoms, numbered through all molecules
+    atoms: Categories
+    bonds: Categories
+    descriptors: Tensor  # [molecules, DESCRIPTORS]
 
 
-def parse(smiles: Iterable[str | None]) -> Chemistry:
+def parse(smiles: list[str | None]) -> Chemistry:
+    """A long list is parsed once, for all commands and seeds."""
+    if len(smiles) < CACHED_FROM:
+        return _parse(smiles)
+    return cache.fetch(cache.key([], [rdBase.rdkitVersion, smiles]), lambda: _parse(smiles), [Chemistry, Categories])
+
+
+def _parse(smiles: list[str | None]) -> Chemistry:
     canonical: list[str | None] = []
     atoms: list[tuple[Any, ...]] = []
     scaffolds, atom_counts, ends, bonds, descriptors = [], [], [], [], []
@@ -66,11 +96,11 @@ def parse(smiles: Iterable[str | None]) -> Chemistry:
     return Chemistry(
         canonical,
         scaffolds,
-        np.array(atom_counts, np.int64),
-        np.array(ends, np.int64).reshape(-1, 2).T.copy(),
-        _categories(atoms, list(ATOM_FEATURES)),
-        _categories(bonds, list(BOND_FEATURES)),
-        np.array(descriptors, np.float32),
+        torch.tensor(atom_counts, dtype=torch.int64),
+        torch.tensor(ends, dtype=torch.int64).view(-1, 2).T.contiguous(),
+        Categories.of(atoms, list(ATOM_FEATURES)),
+        Categories.of(bonds, list(BOND_FEATURES)),
+        torch.from_numpy(np.array(descriptors, np.float32)),
     )
 
 
@@ -79,11 +109,3 @@ def _describe(molecule: Chem.Mol) -> np.ndarray:
         return np.full(len(DESCRIPTORS), np.nan)
     values = np.array([compute(molecule) for compute in DESCRIPTORS.values()], np.float64)
     return np.where(np.isfinite(values), values, np.nan)  # a metal has no partial charge, for one
-
-
-def _categories(rows: list[tuple[Any, ...]], names: list[str]) -> pa.Table:
-    """Few rows differ, so only those are turned into text."""
-    distinct: dict[tuple[Any, ...], int] = {}
-    places = np.array([distinct.setdefault(row, len(distinct)) for row in rows], np.int64)
-    columns = [pa.array([str(row[place]) for row in distinct], pa.string()) for place in range(len(names))]
-    return pa.table(columns, names).take(places)

@@ -56,17 +56,17 @@ class Molecules(Source):
         items = self._items(table, smiles)
         written = as_text(smiles).to_pylist()
         found = chemistry.parse(written)
-        parsed = torch.from_numpy(found.atom_counts > 0)
+        parsed = found.atom_counts > 0
         if not parsed.any():
             raise UserError(f"{table.name}: column '{smiles.name}' holds no SMILES that RDKit can read.")
-        molecule_of_atom = torch.repeat_interleave(torch.from_numpy(found.atom_counts))
+        molecule_of_atom = torch.repeat_interleave(found.atom_counts)
         # By canonical SMILES, so that a molecule's rows share a part however each spells it.
         names = [canonical or text or "" for canonical, text in zip(found.canonical, written, strict=True)]
         return Graph(
             pa.array(places_in_runs(molecule_of_atom).numpy()).cast(pa.string()),
-            torch.from_numpy(found.bond_ends),
-            types=[NodeType(NODES, len(molecule_of_atom), _categories(found.atoms, "atom"))],
-            edges=_categories(found.bonds, "bond"),
+            found.bond_ends,
+            types=[NodeType(NODES, len(molecule_of_atom), _categories(found.atoms.table(), "atom"))],
+            edges=_categories(found.bonds.table(), "bond"),
             graphs=items,
             graph_ids=pa.array(names),
             graph_index=molecule_of_atom,
@@ -74,11 +74,11 @@ class Molecules(Source):
                 Texts.of(pa.array([text or "" for text in written])),
                 parsed,
                 text_keys(pa.array(found.scaffolds)),
-                torch.from_numpy(found.descriptors),
+                found.descriptors,
                 list(chemistry.DESCRIPTORS),
             ),
             roles={smiles.name: "the molecule"},
-            notes=table.notes + _failures(smiles, written, np.flatnonzero(found.atom_counts == 0).tolist()),
+            notes=table.notes + _failures(smiles, written, np.flatnonzero(~parsed.numpy()).tolist()),
         )
 
     def _items(self, table: Table, smiles: Column) -> Items:
