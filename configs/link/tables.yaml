@@ -21,4 +21,5 @@ data:
     loader: auto
 trainer:
   max_epochs: 30
+average: 0.97
 patience: 4

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from lit_gnn.data.problems.matrices import best_in_rows, leading_axes, ones_at, values_at
-from lit_gnn.data.problems.overlap import cuts_within_budget
+from lit_gnn.data.problems.overlap import cuts_within_budget, overlap
 from lit_gnn.index import Index
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
 
@@ -22,6 +22,7 @@ from lit_gnn.sparse import Pattern, Sparse, pair_dot
 MODELS = ((256, 2.0), (256, 0.5), (64, 0.5), (32, 0.5), (12, 0.5))
 PEERS = 50  # the most similar users, whose items are counted
 AUDIENCE = 256  # of an item's users, those among whom peers are sought
+SHRINK = 5  # users that are added to each item's in a cosine, so that two rare items do not seem alike by chance
 HALF_LIVES = (0.01, 0.05, 0.25)  # of popularity, as shares of all edges so far
 TASTE_HALF_LIFE = 5  # of a user's latest taste, in edges
 
@@ -164,20 +165,32 @@ class Affinity:
 
     @cached_property
     def _audiences(self) -> Any:
-        """[items, users], with the least active users of a crowded item, weighted for a cosine."""
+        """[items, users], with the least active users of a crowded item. A value is how many each stands for."""
         audiences = self.matrix.T.tocsr()
         by_key = self.users.keys.argsort()
         rank = by_key[self.user_degree[by_key].argsort(stable=True)].argsort().numpy()
         audiences = best_in_rows(audiences, AUDIENCE, -rank[audiences.indices])
-        stands_for = (self.item_degree.numpy() / AUDIENCE).clip(min=1).repeat(np.diff(audiences.indptr))
-        audiences.data = np.sqrt(stands_for / (self.user_degree.numpy()[audiences.indices] + 1))
+        audiences.data = (self.item_degree.numpy() / AUDIENCE).clip(min=1).repeat(np.diff(audiences.indptr))
         return audiences
+
+    @cached_property
+    def _cosine_weights(self) -> tuple[Any, Any]:
+        """The audiences, weighted for the cosine of two users, and for that of two items."""
+        of_users, of_items = self._audiences.copy(), self._audiences.copy()
+        of_users.data = np.sqrt(of_users.data / (self.user_degree.numpy()[of_users.indices] + 1))
+        of_items.data = np.sqrt(of_items.data / (self.item_degree.numpy() + SHRINK).repeat(np.diff(of_items.indptr)))
+        return of_users, of_items
+
+    def _alike(self, users: np.ndarray, audiences: Any) -> Any:
+        """[users, all users]: what each shares with each other user."""
+        alike = self.matrix[users] @ audiences
+        alike.data[alike.indices == users.repeat(np.diff(alike.indptr))] = 0
+        return alike
 
     def votes(self, users: np.ndarray) -> Any:
         """[users, items]: the weighted share of each user's peers that chose the item. `users` ascend."""
         if self._votes is None or not np.array_equal(self._votes[0], users):  # a search asks twice
-            alike = self.matrix[users] @ self._audiences
-            alike.data[alike.indices == users.repeat(np.diff(alike.indptr))] = 0
+            alike = self._alike(users, self._cosine_weights[0])
             peers = best_in_rows(alike, PEERS, alike.data)
             peers.data **= 4
             peers.data /= (peers.sum(1) + 1e-9).repeat(np.diff(peers.indptr))
@@ -193,11 +206,14 @@ class Affinity:
     def _votes_each(self) -> float:
         return min(self.shape[1], PEERS * float(self.user_degree.square().sum() / max(self.matrix.nnz, 1)))
 
-    def _votes_for(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-        found = np.zeros(len(user), np.float32)
+    def _by_neighbours(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """[2, pairs] the peers' votes, and item-kNN: the sum of the item's cosines with the user's items."""
+        found, audiences = np.zeros((2, len(user)), np.float32), self._cosine_weights[1]
         for group in filter(len, self._groups(np.unique(user))):
             rows = np.flatnonzero((user >= group[0]) & (user <= group[-1]))
-            found[rows] = values_at(self.votes(group), group.searchsorted(user[rows]), item[rows])
+            place, alike = group.searchsorted(user[rows]), self._alike(group, audiences).sorted_indices()
+            found[0, rows] = values_at(self.votes(group), place, item[rows])
+            found[1, rows] = overlap(alike, place, audiences, item[rows])
         return found
 
     # The describer's two jobs.
@@ -207,7 +223,8 @@ class Affinity:
         local = pairs.cpu() - torch.tensor([[self.users.first], [self.items.first]])
         user, item = local.numpy()
         columns = [pair_dot(left, right, local).asinh() for left, right in self.factors]
-        columns.append(torch.from_numpy(30 * self._votes_for(user, item)).asinh())
+        votes, cosines = torch.from_numpy(self._by_neighbours(user, item))
+        columns += [(30 * votes).asinh(), (30 * cosines / (self.user_degree[local[0]] + 1)).asinh()]
         if self.items.profile.size(1):
             columns.append(torch.from_numpy(self._rare_in_common(user, item)))
         if self.counts_repeats:

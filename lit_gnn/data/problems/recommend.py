@@ -31,7 +31,8 @@ FEWEST_SOURCES, MOST_SOURCES = 96, 256  # of a step
 MOST_POSITIVES, DRAWN = 32, 48  # of a slate
 RETRIEVED, RETRIEVED_OF_MANY = 16, 50  # for a slate; among many targets, a draw seldom meets a close rival
 EDGES_PER_EPOCH = 1_000_000  # each view fits its own item-to-item models, so a large graph gets fewer views
-SMALL_GRAPH = 20_000  # nodes; it can afford finer item-to-item models
+MANY_TARGETS = 20_000
+HUGE_GRAPH = 200_000  # nodes; it affords only coarser item-to-item models
 RARE = math.log(100)  # the inverse document frequency of a feature that one node in 100 has
 PROFILE_WIDTH, PROFILED_NODES = 64, 20_000
 
@@ -67,7 +68,7 @@ class RecommendProblem(LinkProblem):
         learnt = super().learn(data)
         trained = data.layout.edges.index[:, data.parts.part == TRAIN]
         weights = _column_weights(data, learnt)
-        rank = 256 if len(trained.unique()) <= SMALL_GRAPH else 128
+        rank = 256 if len(trained.unique()) <= HUGE_GRAPH else 128
         return learnt | {"rank": rank, "profile_axes": [_profile_axes(data, end, weights) for end in trained]}
 
     @cached_property
@@ -197,7 +198,7 @@ class RecommendProblem(LinkProblem):
 
         retrieved = torch.zeros(0, dtype=torch.int64)
         if self.request.reads_structure:
-            depth = RETRIEVED if len(self._draws[0]) <= SMALL_GRAPH else RETRIEVED_OF_MANY
+            depth = RETRIEVED if len(self._draws[0]) <= MANY_TARGETS else RETRIEVED_OF_MANY
             slate, target = self.describer(view).nearby(sources, depth, view.node_mask)
             retrieved = (slate * layout.num_nodes + target).unique()
         targets, chances = self._draws
