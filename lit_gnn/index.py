@@ -13,10 +13,11 @@ from torch import Tensor
 from lit_gnn.sparse import Pattern, offsets, pair_dot, places_in_runs
 
 INDEXED_FROM = 2**15  # vectors; fewer are all scored
-KEPT = 0.998  # of the exact lists of the trial queries
+KEPT = 0.995  # of the exact lists of the trial queries
 MARGIN = 1.2  # on the pages that they need
 TRIAL_QUERIES = 512
-OPTIMISM = 2.5  # a page promises its mean score plus this many deviations
+OPTIMISMS = (2.5, 4.0, 6.0)  # a page promises its mean score plus one of these numbers of deviations
+LEAGUES = (64, 16, 4)  # the likeliest vectors to be listed, one in each of these numbers, are clustered apart
 USEFUL_SHARE = 0.4  # of the pages; an index that reads more is slower than the exact search
 SCORES_AT_ONCE = 2**24
 FEW_QUERIES = 4
@@ -53,6 +54,16 @@ def _clusters(vectors: Tensor, count: int) -> Tensor:
     return _nearest(vectors, centres)
 
 
+def _merits(queries: Tensor, vectors: Tensor, count: int) -> Tensor:
+    """How near each vector comes to any of these queries' lists: 0 is a query's mean score, and 1 its last listed."""
+    merits = vectors.new_full((len(vectors),), -torch.inf)
+    for some in queries.split(32):
+        scores = some @ vectors.t()
+        scores -= scores.mean(1, keepdim=True)
+        merits = merits.maximum(scores.div_(largest(scores, count)[0][:, -1:].clamp(min=1e-20)).amax(0))
+    return merits
+
+
 def _root(moments: Tensor) -> tuple[Tensor, Tensor]:
     """A matrix R with R R' = `moments`, and the inverse of R'."""
     values, axes = torch.linalg.eigh(moments.double())
@@ -69,7 +80,7 @@ class Pages:
         axes, self.query_axes = _root(queries.t() @ queries / len(queries))
         turned = vectors @ axes
         self.page_size = RUN * max(1, round(math.sqrt(len(vectors)) / 3 / RUN))
-        self.place = self._paginate(turned)
+        self.place = self._paginate(turned, _merits(queries[-TRIAL_QUERIES:], vectors, count))
         pages = int(self.place.max()) // self.page_size + 1
         self.pages = self._paged(vectors, pages, 0.0)
         self.members = self._paged(torch.arange(len(vectors), device=vectors.device), pages, 0)
@@ -77,11 +88,19 @@ class Pages:
         sizes = self.padding.isfinite().sum(1, keepdim=True)
         self.mean = self._paged(turned, pages, 0.0).sum(1) / sizes
         self.variance = (self._paged(turned.square(), pages, 0.0).sum(1) / sizes - self.mean.square()).clamp(min=0)
-        self.reads = self._pages_needed(queries[:TRIAL_QUERIES], vectors, count)
+        trial = queries[:TRIAL_QUERIES]
+        exact = torch.cat([largest(some @ vectors.t(), count)[1] for some in trial.split(32)])
+        self.reads, self.optimism = min((self._pages_needed(trial, exact, one), one) for one in OPTIMISMS)
 
-    def _paginate(self, vectors: Tensor) -> Tensor:
-        """Each vector's place. A cluster starts a page, and its longest vectors come first."""
-        cluster = _clusters(vectors, max(1, len(vectors) // (3 * self.page_size)))
+    def _paginate(self, vectors: Tensor, merits: Tensor) -> Tensor:
+        """Each vector's place. A cluster starts a page, and its longest vectors come first.
+
+        A few vectors are in most lists. Among ordinary ones, each would make a page worth reading, and not show it.
+        """
+        cluster = torch.zeros(len(vectors), dtype=torch.int64)
+        leagues = merits.argsort(descending=True, stable=True).tensor_split([len(vectors) // one for one in LEAGUES])
+        for league in leagues:
+            cluster[league] = cluster.max() + 1 + _clusters(vectors[league], len(league) // (3 * self.page_size) + 1)
         order = vectors.norm(dim=1).argsort(descending=True, stable=True)
         order = order[cluster[order].argsort(stable=True)]
         first_page = offsets(-(-torch.bincount(cluster) // self.page_size))
@@ -92,16 +111,15 @@ class Pages:
         padded = values.new_full((pages * self.page_size, *values.shape[1:]), fill)
         return padded.index_copy_(0, self.place, values).unflatten(0, (pages, self.page_size))
 
-    def _promise(self, queries: Tensor) -> Tensor:
+    def _promise(self, queries: Tensor, optimism: float) -> Tensor:
         """[queries, pages]"""
         turned = queries @ self.query_axes
-        return (turned.square() @ self.variance.t()).sqrt_().mul_(OPTIMISM).addmm_(turned, self.mean.t())
+        return (turned.square() @ self.variance.t()).sqrt_().mul_(optimism).addmm_(turned, self.mean.t())
 
-    def _pages_needed(self, queries: Tensor, vectors: Tensor, count: int) -> int:
-        exact = torch.cat([largest(some @ vectors.t(), count)[1] for some in queries.split(32)])
-        turn = self._promise(queries).argsort(descending=True).argsort()
+    def _pages_needed(self, queries: Tensor, exact: Tensor, optimism: float) -> int:
+        turn = self._promise(queries, optimism).argsort(descending=True).argsort()
         needed = int(turn.gather(1, self.place[exact] // self.page_size).double().quantile(KEPT)) + 1
-        return min(max(round(MARGIN * needed), 4 + 4 * count // self.page_size), len(self.pages))
+        return min(max(round(MARGIN * needed), 4 + 4 * exact.size(1) // self.page_size), len(self.pages))
 
     def _scores(self, queries: Tensor, read: Tensor, visits: Tensor) -> Tensor:
         """[visits, page size], where each query visits the pages in its row of `read`."""
@@ -120,7 +138,7 @@ class Pages:
         return scores
 
     def search(self, queries: Tensor, count: int, without: Pattern) -> tuple[Tensor, Tensor]:
-        read = self._promise(queries).topk(self.reads, sorted=False).indices
+        read = self._promise(queries, self.optimism).topk(self.reads, sorted=False).indices
         visits = torch.arange(read.numel(), device=read.device)
         scores = self._scores(queries, read, visits)
         visit_of = read.new_full((len(queries), len(self.pages)), -1).scatter_(1, read, visits.view_as(read))

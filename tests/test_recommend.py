@@ -15,6 +15,7 @@ import lit_gnn
 from lit_gnn import index
 from lit_gnn.baselines import recommenders
 from lit_gnn.data.problems import overlap, recommend
+from lit_gnn.data.problems.affinity import SHRINK
 from lit_gnn.data.problems.matrices import best_in_rows, ones_at, values_at
 from lit_gnn.nn.ranking import BINARY_SHARE, link_loss
 from lit_gnn.schema import Batch, Slates
@@ -135,6 +136,16 @@ def test_ease_and_item_knn_equal_their_formulas(shape):
         assert fitted.pairs(*np.indices(shape).reshape(2, -1)).numpy() == pytest.approx(expected.ravel(), abs=1e-4)
 
 
+def test_the_head_reads_item_knn_from_other_users_edges():
+    write_shop()
+    problem = prepared(f"{SHOP} --data.source.ignore [day]").problem
+    affinity = problem.describer(problem.view("val"))
+    x = affinity.matrix.toarray()
+    scaled, (user, item) = x / np.sqrt(x.sum(0) + SHRINK), np.indices(x.shape).reshape(2, -1)
+    expected = (x @ scaled.T * (1 - np.eye(len(x)))) @ scaled
+    assert affinity._by_neighbours(user, item)[1] == pytest.approx(expected.ravel(), abs=1e-4)
+
+
 def test_ease_keeps_the_popular_items_when_both_sides_are_large(monkeypatch):
     monkeypatch.setattr(recommenders, "EASE_SIDE", 10)
     x = np.random.default_rng(0).random((40, 30)) < np.where(np.arange(30) < 10, 0.6, 0.1)
@@ -166,6 +177,16 @@ def test_the_index_keeps_99_percent_of_the_exact_lists(monkeypatch, spread, page
     assert (members.unsqueeze(2) == exact.topk(10).indices.unsqueeze(1)).any(2).float().mean() >= 0.99
 
 
+def test_the_index_reads_few_pages_where_a_few_long_vectors_fill_the_lists():
+    torch.manual_seed(0)
+    vectors, queries = torch.randn(40_000, 16) * torch.randn(40_000, 1).mul(0.6).exp(), torch.randn(2000, 16)
+    found = index.Index(queries, vectors, 10)
+    members = found.search(queries, Pattern(torch.zeros(2001).long(), torch.zeros(0).long(), 40_000))[1]
+    exact = torch.cat([(some @ vectors.t()).topk(10).indices for some in queries.split(250)])
+    assert found.pages.reads < 0.05 * len(found.pages.pages)
+    assert (members.unsqueeze(2) == exact.unsqueeze(1)).any(2).float().mean() >= 0.99
+
+
 def test_a_database_counts_repeats_and_predicts_from_the_past_alone():
     orders = write_database()
     printed = cli(f"fit {NEXT} --trainer.max_epochs 2 --run_dir run")
@@ -195,9 +216,21 @@ def test_a_querys_partner_is_a_table_or_plain_values():
     assert "Say what to recommend" in fails("fit --config link/database --data.source.path shop")
 
 
+@pytest.mark.parametrize("directed", [False, True])
+def test_a_search_describes_pairs_as_single_questions_do(directed):
+    ends = (400 * np.random.default_rng(0).random((1500, 2)) ** 2).astype(int)
+    pd.DataFrame(ends, columns=["source", "target"]).to_csv("e.csv", index=False)
+    problem = prepared(f"--config link/tables --data.source.edges e.csv --data.source.directed {directed}").problem
+    view, pairs = problem.view("val"), torch.cartesian_prod(torch.arange(20), torch.arange(300)).t()
+    view.describer = None
+    few = problem.describer(view)(pairs[:, ::100])
+    assert view.describer._of_all is None
+    assert torch.allclose(view.describer(pairs)[::100], few, atol=1e-4) and "_narrow_back" in vars(view.describer)
+
+
 @pytest.mark.parametrize("density", [0.002, 0.3])
 def test_overlaps_equal_dense_products(monkeypatch, density):
-    monkeypatch.setattr(overlap, "CACHED_CELLS", 2**14)
+    monkeypatch.setattr(overlap, "CACHED_ENTRIES", 2**12)
     rng = np.random.default_rng(0)
     first, second = (ones_at(*(rng.random((60, 900)) < p).nonzero(), (60, 900)) for p in (density / 2, density))
     (a, b), weights = rng.integers(60, size=(2, 400)), rng.random((900, 2))

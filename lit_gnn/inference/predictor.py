@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from lit_gnn.data import BaseData, Source
 from lit_gnn.data.graph import Column, Graph
@@ -31,6 +32,7 @@ from lit_gnn.inference.growing import GrowingGraph
 from lit_gnn.inference.questions import Question
 from lit_gnn.inference.triples import answer_about_facts
 from lit_gnn.nn import DiffPool
+from lit_gnn.process.waiting import QUIET_S
 from lit_gnn.schema import Batch, Inputs, Search, Wanted
 from lit_gnn.tasks import Task
 
@@ -95,8 +97,10 @@ class Predictor:
         return self._holders.get(inputs, self.task)
 
     def _run(self, batches: Batches) -> list[Found]:
+        # A bar, on a terminal only and once the work has taken a while.
+        shown = tqdm(batches, "Predicting", leave=False, disable=None, delay=QUIET_S) if len(batches) > 1 else batches
         with torch.no_grad():
-            found = [self._task_for(batch.inputs).predict_step(batch, index) for index, batch in enumerate(batches)]
+            found = [self._task_for(batch.inputs).predict_step(batch, index) for index, batch in enumerate(shown)]
         self.task.forget_embeddings()
         return found
 

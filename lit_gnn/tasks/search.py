@@ -12,7 +12,7 @@ from lit_gnn.nn import PairHead
 from lit_gnn.schema import Batch, Search
 from lit_gnn.sparse import Pattern, places_in_runs
 
-TILE, PAIRS_AT_ONCE = 2048, 2**17
+TILE, PAIRS_AT_ONCE = 2048, 2**16
 RETRIEVED = 50
 MOST_ROWS = 10**8
 # Pairs that one job may score, by what the head does for each: about an hour on two cores.

@@ -108,27 +108,29 @@ def triples(args: Namespace) -> None:
 
 def top_k(args: Namespace) -> None:
     """Every node's top 10 as the graph grows, and the share of the exact lists that it keeps."""
-
-    header("Top 10 for every node", "nodes", "head", "seconds", "kept")
-    for nodes in (40_000, 160_000):
+    header("Top 10 for every node", "nodes", "head", "seconds", "peak MB", "kept of no index", "kept of every pair")
+    for nodes in (10_000, 40_000, 160_000):
         for head in ("Structural", "Dot"):
             if is_wanted(args, f"{nodes} {head}", ""):
                 flags = f"--config link/tables {tables(synthetic(nodes, 10, 32))} --model.head {head}"
-                _fit(f"{flags} --trainer.max_epochs 5 --report false", 0)
-                seconds = command(f"predict --ckpt_path {WORK}/run --top_k 10 --output {WORK}/top.parquet").process_s
-                row(nodes, head, seconds, run([sys.executable, __file__])[1].split()[-1])
+                _fit(f"{flags} --trainer.max_epochs 2 --report false", 0)
+                figures = command(f"predict --ckpt_path {WORK}/run --top_k 10 --output {WORK}/top.parquet")
+                kept = run([sys.executable, __file__])[1].split()[-2:]
+                row(nodes, head, figures.process_s, figures.peak_mb, *kept)
 
 
-def _share_kept() -> float:
-    """Of the lists that 500 nodes get with no index."""
+def shares_kept() -> list[float]:
+    """Of the lists that 1,000 nodes get with no index, and that 30 get where the whole head scores every node."""
     import lit_gnn
     from lit_gnn import index
+    from lit_gnn.data.problems import link
 
-    index.INDEXED_FROM, found = sys.maxsize, pd.read_parquet(WORK / "top.parquet")
-    sources = found.source.drop_duplicates().sample(500, random_state=0).tolist()
-    exact = lit_gnn.load(WORK / "run").predict(top_k=10, sources=sources)
-    return len(exact.merge(found, on=["source", "target"])) / len(exact)
+    index.INDEXED_FROM = link.FEW_CANDIDATES = sys.maxsize
+    model, found = lit_gnn.load(WORK / "run"), pd.read_parquet(WORK / "top.parquet")
+    nodes = found.source.drop_duplicates().sample(frac=1, random_state=0).tolist()
+    lists = model.predict(top_k=10, sources=nodes[:1000]), model.predict(top_k=10, sources=nodes[:30], candidates=nodes)
+    return [len(exact.merge(found, on=["source", "target"])) / len(exact) for exact in lists]
 
 
 if __name__ == "__main__":
-    print(f"{_share_kept():.4f}")
+    print(*(f"{share:.4f}" for share in shares_kept()))

@@ -15,7 +15,7 @@ from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.recommend import RecommendProblem
 from lit_gnn.schema import Batch, Search, Slates, derive_seed
 
-SOURCES_AT_ONCE = 512
+SOURCES_AT_ONCE = 1024
 
 
 def slates(batcher: Batcher, epoch: Callable[[], int]) -> Batches:

@@ -1,5 +1,6 @@
 """What two rows of sparse matrices have in common, in time and memory that a hub's long row cannot blow up."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ from scipy.sparse import csr_array
 
 LONG_ROW = 1024
 ENTRIES_AT_ONCE = 2**24
-CACHED_CELLS = 2**21
-CELLS_PER_ENTRY = 8  # dense cells that are written in the time that one sparse entry is merged
+CACHED_ENTRIES = 2**19
+ROW_COST = 500  # entries that are merged in the time of the calls that write one dense row
 
 
 def cuts_within_budget(entries: np.ndarray) -> np.ndarray:
@@ -28,29 +29,41 @@ def _look_up(short: Any, matrix: Any, rows: np.ndarray) -> Any:
     return csr_array((products, short.indices, short.indptr), short.shape)
 
 
-def _by_dense_rows(long: Any, a: np.ndarray, short: Any, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`overlap` on a dense graph. Each row of `long` is written out once, so a pair costs its short row only."""
-    order, width = a.argsort(), long.shape[1]
-    distinct, place = np.unique(a[order], return_inverse=True)
-    cells = np.diff(place, prepend=-1) * width + 2 * np.diff(short.indptr)[b[order]]
+def by_dense_rows(first: Any, a: np.ndarray, second: Any, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`overlap` where many pairs share a row of `first`, which is written out once. Rows need not be sorted."""
+    order, dense = a.argsort(kind="stable"), np.zeros(first.shape[1], first.dtype)
+    lengths = (second.indptr[b + 1] - second.indptr[b])[order]
     sums = np.zeros((len(a), *weights.shape[1:]), weights.dtype)
-    for some in np.split(np.arange(len(a)), cuts_within_budget(cells * (ENTRIES_AT_ONCE // CACHED_CELLS))):
-        row, products = place[some] - place[some[0]], short[b[order[some]]]
-        dense = long[distinct[place[some[0]] : place[some[-1]] + 1]].toarray()
-        products.data = products.data * dense.take((row * width).repeat(np.diff(products.indptr)) + products.indices)
-        sums[order[some]] = products @ weights
+    for some in np.split(order, cuts_within_budget(lengths * (ENTRIES_AT_ONCE // CACHED_ENTRIES))):
+        distinct, starts = np.unique(a[some], return_index=True)
+        own, products = first[distinct], second[b[some]]
+        columns, found = own.indices.astype(np.intp), np.empty(products.nnz, first.dtype)
+        bounds = pairwise(own.indptr.tolist()), pairwise([*products.indptr[starts].tolist(), products.nnz])
+        for (start, end), (first_read, last_read) in zip(*bounds, strict=True):
+            dense[columns[start:end]] = own.data[start:end]
+            dense.take(products.indices[first_read:last_read], out=found[first_read:last_read], mode="wrap")
+            dense[columns[start:end]] = 0  # cheaper than new zeros, however wide the row
+        products.data = products.data * found
+        if weights.ndim > 1:  # most products are 0, and would each read a row of these
+            products.eliminate_zeros()
+        sums[some] = products @ weights
     return sums
+
+
+def _dense_cost(a: np.ndarray, length_a: np.ndarray, length_b: np.ndarray) -> float:
+    """Of `by_dense_rows`, in merged entries."""
+    written = np.zeros(a.max(initial=0) + 1, np.int64)
+    written[a] = length_a + ROW_COST
+    return written.sum() + 0.6 * length_b.sum()
 
 
 def overlap(first: Any, a: np.ndarray, second: Any, b: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """`(first[a] * second[b]) @ weights` for CSR matrices with sorted rows. Without weights, the rows' dot products."""
     weights = np.ones(first.shape[1], np.float32) if weights is None else weights
     length_a, length_b = first.indptr[a + 1] - first.indptr[a], second.indptr[b + 1] - second.indptr[b]
-    cells = min(max(first.shape[0], second.shape[0]), len(a)) * first.shape[1]
-    if cells < CELLS_PER_ENTRY * int(max(length_a.sum(), length_b.sum())):
-        if length_a.sum() >= length_b.sum():
-            return _by_dense_rows(first, a, second, b, weights)
-        return _by_dense_rows(second, b, first, a, weights)
+    by_a, by_b = _dense_cost(a, length_a, length_b), _dense_cost(b, length_b, length_a)
+    if min(by_a, by_b) < length_a.sum() + length_b.sum():
+        return by_dense_rows(*((first, a, second, b) if by_a <= by_b else (second, b, first, a)), weights)
     a_is_long = (length_a > LONG_ROW) & (length_a >= length_b)
     b_is_long = (length_b > LONG_ROW) & ~a_is_long
     ways = [

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +13,14 @@ from torch import Tensor
 
 from lit_gnn.block import Block
 from lit_gnn.data.keys import order_of
-from lit_gnn.data.problems.overlap import ENTRIES_AT_ONCE, cuts_within_budget, overlap
-from lit_gnn.data.problems.pair_features import PairFeatures, least_connected_first, levels_of
+from lit_gnn.data.problems.overlap import ENTRIES_AT_ONCE, by_dense_rows, cuts_within_budget, overlap
+from lit_gnn.data.problems.pair_features import Level, PairFeatures, least_connected_first, levels_of
 from lit_gnn.sparse import Features, Pattern, Sparse
 
 PAIRS_AT_ONCE = 2**16
 DENSE_PROFILE, PROFILE_WIDTH = 15_000_000, 128
 WALK_BUDGET = 4_000_000
+SEARCHED_PAIRS = 16  # of one source
 MOST_KEPT = 250_000  # nodes whose two-step paths fit in memory together
 
 
@@ -81,6 +82,14 @@ def _product(first: Any, second: Any) -> Any:
     return (first @ second).tocsc().tocsr()
 
 
+class _Surroundings(NamedTuple):
+    """A row for each of some nodes."""
+
+    one: Any  # the weights of paths of one step
+    two: Any
+    levels: list[Level]  # the features, spread along those paths
+
+
 class PairDescriber(PairFeatures):
     def __init__(
         self, block: Block, profile: Tensor, keys: Tensor, directed: bool, bipartite: bool, width: int
@@ -91,7 +100,8 @@ class PairDescriber(PairFeatures):
         if self.incoming is not None:
             self.outgoing = self.incoming.T.tocsr()
             self.links = self.incoming.maximum(self.outgoing)
-        self._all_two_steps: Any = None
+        self._described = 0  # nodes, so far
+        self._of_all: _Surroundings | None = None  # of every node
         self.degree = self.degrees[0].numpy()
         scale = (self.degree + 1) ** -0.5
         self.normalised = self.links.copy()
@@ -110,8 +120,25 @@ class PairDescriber(PairFeatures):
         return torch.from_numpy(matrix[row.numpy().copy(), col.numpy().copy()])  # SciPy sets its indices' flags
 
     def _overlap(self, first: Any, a: Tensor, second: Any, b: Tensor, weights: Tensor | None = None) -> Tensor:
+        if self._of_all is not None and second is self._of_all.two:
+            return torch.from_numpy(self._overlap_with_two_steps(first, a.numpy(), b.numpy()))
         middle = None if weights is None else weights.numpy()
         return torch.from_numpy(overlap(first, a.numpy(), second, b.numpy(), middle))
+
+    def _overlap_with_two_steps(self, first: Any, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """A search pairs each source with many nodes. It is cheaper to walk a step further from the source, once."""
+        assert self._of_all is not None
+        sources, place = np.unique(a, return_inverse=True)
+        if len(a) > SEARCHED_PAIRS * len(sources):
+            own, back = first[sources], self._narrow_back
+            walks = np.diff(back.indptr)[own.indices].sum()
+            if walks < min(self._two_step_counts[b].sum() / 4, ENTRIES_AT_ONCE):  # a walk costs as much as 4 entries
+                return by_dense_rows(own @ back, place, self.narrow, b, np.ones(len(self.degree), np.float32))
+        return overlap(first, a, self._of_all.two, b)
+
+    @cached_property
+    def _narrow_back(self) -> Any:
+        return self.narrow.T.tocsr()
 
     def _walks_onward(self, step: Any, walks: np.ndarray) -> np.ndarray:
         """For each node, the sum of `walks` over its neighbours in `step`: a bound on the nodes that they reach."""
@@ -126,12 +153,14 @@ class PairDescriber(PairFeatures):
     def _two_steps_fit(self) -> bool:
         return self._two_step_counts.sum() <= ENTRIES_AT_ONCE
 
-    def _two_steps(self, nodes: np.ndarray) -> Any:
-        """The weights of two-step paths from these nodes. If they are a good part of the graph, all are kept."""
-        many = len(self.degree) < min(8 * len(nodes), MOST_KEPT)
-        if self._all_two_steps is None and many and not self.bipartite and self._two_steps_fit:
-            self._all_two_steps = _product(self.narrow, self.narrow)
-        return _product(self.narrow[nodes], self.narrow) if self._all_two_steps is None else self._all_two_steps[nodes]
+    def _surroundings(self, nodes: Tensor, sources: Tensor | None = None) -> _Surroundings:
+        """On a bipartite graph, only the `sources` among the nodes need two steps."""
+        one = self.normalised[nodes.numpy()]
+        two = _product(self.narrow[(nodes if sources is None else nodes[sources]).numpy()], self.narrow)
+        spread_twice = None if self.bipartite else Sparse.from_scipy(two) @ self.profile
+        spread_once = Sparse.from_scipy(one) @ self.profile
+        levels = levels_of(self.profile[nodes], self.degrees[0][nodes], spread_once, spread_twice)
+        return _Surroundings(one, two, levels)
 
     def __call__(self, pairs: Tensor) -> Tensor:
         """[pairs, 16], with 7 more columns on a directed graph."""
@@ -142,17 +171,17 @@ class PairDescriber(PairFeatures):
         return torch.cat([self._describe(piece) for piece in pieces]).to(pairs.device)
 
     def _describe(self, pairs: Tensor) -> Tensor:
-        nodes, local = pairs.unique(return_inverse=True)
-        (a, b), index = local, nodes.numpy()
-        one = self.normalised[index]
-        if self.bipartite:  # only the sources' two steps are needed
-            sources, a = a.unique(return_inverse=True)
-            index = index[sources.numpy()]
-        two = self._two_steps(index)
-        longer_paths = _in_threads(partial(self._longer_paths, one, two), a, b)
-        spread_twice = None if self.bipartite else Sparse.from_scipy(two) @ self.profile
-        spread_once = Sparse.from_scipy(one) @ self.profile
-        levels = levels_of(self.profile[nodes], self.degrees[0][nodes], spread_once, spread_twice)
+        count = len(self.degree)
+        if self._of_all is None:
+            nodes, local = pairs.unique(return_inverse=True)
+            self._described += len(nodes)
+            # Once the pieces have cost half as much as the whole graph would, that is done and kept.
+            if count < min(2 * self._described, MOST_KEPT) and not self.bipartite and self._two_steps_fit:
+                self._of_all = self._surroundings(torch.arange(count))
+        local = local if self._of_all is None else pairs
+        sources, a = local[0].unique(return_inverse=True) if self.bipartite else (None, local[0])
+        one, two, levels = self._of_all or self._surroundings(nodes, sources)
+        longer_paths = _in_threads(partial(self._longer_paths, one, two), a, local[1])
         return torch.stack([*self._path_columns(pairs, longer_paths), *self._similarities(levels, local)], 1)
 
     def nearby(self, sources: Tensor, count: int, allowed: Tensor | None = None) -> Tensor:
@@ -173,7 +202,8 @@ class PairDescriber(PairFeatures):
         walks = self.normalised[index] @ self.narrow
         walks = walks @ self.normalised if self.bipartite else walks
         walks = (walks - walks.multiply(self.links[index])).tocoo()
-        order = np.lexsort((-walks.data, walks.row))
+        # As codes, since a lexsort is several times slower. The bits of positive floats are in their order.
+        order = ((walks.row.astype(np.int64) << 32) - walks.data.view(np.int32)).argsort(kind="stable")
         order = order if allowed is None else order[allowed.cpu().numpy()[walks.col[order]]]
         row, col = walks.row[order], walks.col[order]
         best = np.arange(len(row)) - row.searchsorted(row) < count
