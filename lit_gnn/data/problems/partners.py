@@ -64,7 +64,7 @@ class PartnerProblem(RecommendProblem):
         whole, starts = self._windows(query, horizon)
         rows, partners, time = _meetings(query, starts, horizon)
         if self.restored is None:
-            leave_out_late_dates(database, torch.zeros(0, dtype=torch.int64), torch.from_numpy(whole))
+            leave_out_late_dates(database, torch.zeros(0, dtype=torch.int64), torch.from_numpy(whole[:1]))
         users, user_ids = _side(database, entity.name)
         if (table := self._partner_table(contents, entity, partners)) is not None:
             (items, item_ids), met = _side(database, table.name), table.rows_of(partners)
