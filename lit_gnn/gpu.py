@@ -16,7 +16,7 @@ from torch import Tensor
 SWITCH = "LIT_GNN_FAST_GPU"
 DEVICE_TYPE = "cuda"  # tests set "cpu", to run the same code without a card
 MIN_SORTED, SORT_COPIES = 2**22, 8
-MOST_PINNED = 2**28  # bytes. A larger tensor is sent once, and pinning it would take longer than the wait.
+MAX_PINNED = 2**28  # bytes. A larger tensor is sent once, and pinning it would take longer than the wait.
 
 
 def switched_on() -> bool:
@@ -48,7 +48,7 @@ def free_bytes(device: torch.device) -> int:
 def send(tensor: Tensor, device: torch.device | str) -> Tensor:
     """`tensor.to(device)`. A copy from ordinary host memory would wait for all the work that the card has queued."""
     device = torch.device(device)
-    if device.type == "cuda" and is_fast(device) and tensor.is_cpu and tensor.nbytes <= MOST_PINNED:
+    if device.type == "cuda" and is_fast(device) and tensor.is_cpu and tensor.nbytes <= MAX_PINNED:
         # Pinning keeps the strides: it fails on an expanded tensor, and a sliced one would travel unpinned.
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

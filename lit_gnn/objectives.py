@@ -294,10 +294,7 @@ class Binary(Classification):
 
     def summary(self) -> dict[str, Any]:
         cut = float((self.threshold / self.temperature).sigmoid())
-        return super().summary() | {
-            "positive_class": self.target.classes[self.target.positive],
-            "threshold": cut,
-        }
+        return super().summary() | {"positive_class": self.target.classes[self.target.positive], "threshold": cut}
 
 
 class Multilabel(Classification):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_gnn.block import Block
 from lit_gnn.sparse import Features, Pattern, Sparse
+from lit_gnn.sparse.block import Block
 
 ObjectiveName = Literal["binary", "multiclass", "multilabel", "regression"]
 Wanted = Literal["outputs", "embeddings", "clusters"]

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from lit_gnn import gpu
 from lit_gnn.capture import CapturedStep, step
 from lit_gnn.capture.trial import Trial
-from lit_gnn.data.problems.device_paths import DeviceDescriber, DevicePaths
+from lit_gnn.data.problems.inputs.device_paths import DeviceDescriber, DevicePaths
 
 CARD = torch.device("cuda", 0)
 

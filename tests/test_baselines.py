@@ -11,7 +11,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from test_report import fit as fit_tables
 
-from lit_gnn.baselines.labels_only import DECAYS, MOST_STEPS, SHRINKAGES
+from lit_gnn.baselines.labels_only import DECAYS, MAX_STEPS, SHRINKAGES
 from lit_gnn.reports import report
 
 
@@ -48,7 +48,7 @@ def test_node_baselines(fit):
 
     step = np.diag([degree > 0 for _, degree in graph.degree]) - nx.normalized_laplacian_matrix(graph).toarray()
     seeds = pd.get_dummies(nodes.kind).to_numpy(float) * (nodes.split == "train").to_numpy()[:, None]
-    walks = [np.linalg.matrix_power(step, k + 1) @ seeds for k in range(MOST_STEPS)]
+    walks = [np.linalg.matrix_power(step, k + 1) @ seeds for k in range(MAX_STEPS)]
     spreads = (sum(decay**k * walk for k, walk in enumerate(walks)) + 1e-15 * seeds.sum(0) for decay in DECAYS)
     right = [np.array(list("abc"))[spread.argmax(1)] == nodes.kind for spread in spreads]
     best = max(right, key=lambda one: one[val.index].mean())

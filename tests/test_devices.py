@@ -17,7 +17,8 @@ from kit import NODES, TASKS, TESTS, cli, fails, fit, predict, prepared, process
 from test_cli import callback
 
 from lit_gnn.data import Tables
-from lit_gnn.data.loading import cache, memory
+from lit_gnn.data.loading import memory
+from lit_gnn.saving import cache
 
 ENVIRONMENT = {"PYTHONPATH": str(TESTS)}
 TWO = "--trainer.devices 2 --trainer.accelerator cpu"

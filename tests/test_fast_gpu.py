@@ -17,17 +17,18 @@ from test_database import QUERY
 from test_recommend import NEXT, SHOP, write_database, write_shop
 from test_triples import TRIPLES, write_facts
 
-from lit_gnn import gpu, relational
-from lit_gnn.block import Block
+from lit_gnn import gpu
 from lit_gnn.capture import CapturedStep, step
 from lit_gnn.capture.trial import Trial
 from lit_gnn.data import BaseData
-from lit_gnn.data.loading import cache, facts
+from lit_gnn.data.loading import triples
 from lit_gnn.data.prepared import STORED_CLASSES
 from lit_gnn.data.problems import recommend
-from lit_gnn.data.problems.device_paths import DeviceDescriber
+from lit_gnn.data.problems.inputs.device_paths import DeviceDescriber
 from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
-from lit_gnn.sparse import Hosted, Pattern, Sparse
+from lit_gnn.saving import cache
+from lit_gnn.sparse import Hosted, Pattern, Sparse, relational
+from lit_gnn.sparse.block import Block
 
 PLAIN = "--config node/example"
 SAMPLED = "--data.loader sampled --data.batch_size 30 --data.fanout [3,2]"
@@ -97,7 +98,7 @@ def test_an_epoch_waits_for_the_card_once_and_no_step_mixes_devices(job, monkeyp
     flags, write = MORE_JOBS.get(job) or (JOBS[job], list)
     write()
     monkeypatch.setattr(recommend, "STEPS", 2)
-    monkeypatch.setattr(facts, "DRAWN", 8)
+    monkeypatch.setattr(triples, "DRAWN", 8)
     monkeypatch.setattr(relational, "FEW_CHANNELS", 4)
     run = prepared(f"{flags} --trainer.accelerator cpu")
     for switch, epochs in (("0", 1), ("1", 2)):

@@ -7,7 +7,7 @@ from shop import SPEND, save, shop
 from test_database import QUERY, SHOP, churn_labels
 
 import lit_gnn
-from lit_gnn.data.loading import cache
+from lit_gnn.saving import cache
 
 QUICK = {"data.entity": "customers", "trainer.max_epochs": 1, "report": False}
 

@@ -11,12 +11,12 @@ from kit import TESTS
 from scipy.sparse import csr_array
 
 from lit_gnn import gpu
-from lit_gnn.block import Block
 from lit_gnn.capture.trial import Trial
 from lit_gnn.nn import Stack
 from lit_gnn.nn.attention import attend
 from lit_gnn.schema import Inputs, Sizes, Target
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
+from lit_gnn.sparse.block import Block
 
 pytest.importorskip("triton")
 from lit_gnn.sparse import kernels, launch

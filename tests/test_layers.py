@@ -7,14 +7,15 @@ import torch
 from torch_geometric import nn as pyg
 from torch_geometric.utils import scatter, softmax
 
-from lit_gnn.block import Block
 from lit_gnn.data.edges import adjacency
-from lit_gnn.data.loading.neighbours import View, receptive_field, sample_rows
+from lit_gnn.data.loading.neighbours import receptive_field, sample_rows
+from lit_gnn.data.view import View
 from lit_gnn.nn import DeepResidual, Propagation, Stack, encoders, layers
 from lit_gnn.nn.attention import attend
 from lit_gnn.nn.dense import Dropout, mlp
 from lit_gnn.schema import Sizes, Target
 from lit_gnn.sparse import Joined, Pattern, Sparse, pair_dot
+from lit_gnn.sparse.block import Block
 
 NODES, FEATURES = 120, 10
 SIZES = Sizes(FEATURES, Target("regression", "y"))

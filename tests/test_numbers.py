@@ -15,7 +15,7 @@ from torch_geometric.datasets import KarateClub
 
 import lit_gnn
 from lit_gnn.baselines.contenders import Contender
-from lit_gnn.data.problems import overlap
+from lit_gnn.data.problems.inputs import overlap
 from lit_gnn.data.problems.labels.negatives import NegativeSampler
 from lit_gnn.data.problems.labels.targets import summarise
 from lit_gnn.errors import UserError

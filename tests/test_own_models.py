@@ -9,17 +9,17 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 import lit_gnn
-from lit_gnn.attributes import Attributes
-from lit_gnn.block import Block
 from lit_gnn.data import FromPyG, NodeData
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.problems.inputs import views
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.nn import Stack
 from lit_gnn.schema import Sizes, Target
 from lit_gnn.sparse import Sparse
+from lit_gnn.sparse.attributes import Attributes
+from lit_gnn.sparse.block import Block
 from lit_gnn.tasks import NodeTask
 
 QUICK = {"trainer.max_epochs": 2, "report": False}

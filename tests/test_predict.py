@@ -174,7 +174,7 @@ def test_bad_requests(monkeypatch):
     start = "predict --ckpt_path run/best.ckpt --output p.csv"
     assert "--top_k K" in fails(start) and "between 0 and 1" in fails(f"{start} --threshold 2")
     assert "row 3" in fails(f"{start} --pairs pairs.csv")
-    monkeypatch.setattr(search, "MOST_ROWS", 100)
+    monkeypatch.setattr(search, "MAX_ROWS", 100)
     assert "Raise --threshold" in fails(f"{start} --threshold 0.01")
     assert not list(Path().glob("*p.csv"))
 

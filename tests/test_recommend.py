@@ -14,9 +14,10 @@ from sklearn.metrics import ndcg_score
 import lit_gnn
 from lit_gnn import index
 from lit_gnn.baselines import recommenders
-from lit_gnn.data.problems import overlap, recommend
-from lit_gnn.data.problems.affinity import SHRINK
-from lit_gnn.data.problems.matrices import best_in_rows, ones_at, values_at
+from lit_gnn.data.problems import recommend
+from lit_gnn.data.problems.inputs import overlap
+from lit_gnn.data.problems.inputs.affinity import SHRINK
+from lit_gnn.data.problems.inputs.matrices import best_in_rows, ones_at, values_at
 from lit_gnn.nn.ranking import BINARY_SHARE, link_loss
 from lit_gnn.schema import Batch, Slates
 from lit_gnn.sparse import Pattern

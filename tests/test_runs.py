@@ -20,8 +20,8 @@ from test_cli import EXAMPLE, callback
 from test_studies import QUICK, records, summary
 
 import lit_gnn
-from lit_gnn.data.loading import cache
 from lit_gnn.data.tables.writing import TableWriter
+from lit_gnn.saving import cache
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.run import Run
 

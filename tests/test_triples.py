@@ -13,9 +13,9 @@ from kit import cli, fails, fit, predict, prepared, same_weights, weights
 from scipy.stats import rankdata
 
 import lit_gnn
-from lit_gnn.data.loading import facts
-from lit_gnn.data.problems import fact_paths
-from lit_gnn.data.problems.answers import Answers
+from lit_gnn.data.loading import triples
+from lit_gnn.data.problems.inputs import fact_paths
+from lit_gnn.data.problems.inputs.known_facts import Answers
 from lit_gnn.metrics import filtered_ranks
 from lit_gnn.nn import reranker
 from lit_gnn.sparse import Pattern
@@ -113,7 +113,7 @@ def test_the_relation_is_found_in_any_column_and_a_folder_gives_the_split():
 
 
 def test_test_facts_pick_neither_weights_nor_epoch(monkeypatch):
-    monkeypatch.setattr(reranker, "FEWEST", 1)
+    monkeypatch.setattr(reranker, "MIN_QUESTIONS", 1)
     table = write_facts().sample(frac=1, random_state=0)
     table["split"] = np.resize(["train"] * 6 + ["val", "test"], len(table))
     table["head"].drop_duplicates().rename("id").to_csv("n.csv", index=False)  # fixes the nodes' order
@@ -173,7 +173,7 @@ def test_paths_find_what_embeddings_miss_and_predict_agrees():
 
 @pytest.mark.parametrize("messages", [False, True])
 def test_it_learns_from_a_sample_of_rivals_and_with_messages(monkeypatch, messages):
-    monkeypatch.setattr(facts, "DRAWN", 10)
+    monkeypatch.setattr(triples, "DRAWN", 10)
     write_facts()
     stack = "--model.encoder Stack --model.encoder.hidden_channels [32] --model.encoder.residual true"
     flags = TRIPLES.replace("--model.encoder.width 32", stack) if messages else TRIPLES

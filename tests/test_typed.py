@@ -11,12 +11,12 @@ from torch_geometric.data import HeteroData
 from torch_geometric.transforms import ToUndirected
 
 import lit_gnn
-from lit_gnn.block import Block
 from lit_gnn.data import FromPyG, NodeData
 from lit_gnn.data.problems.inputs.sizes import feature_names
 from lit_gnn.nn import Stack, layers
 from lit_gnn.nn.dense import mlp
 from lit_gnn.sparse import Pattern, Sparse
+from lit_gnn.sparse.block import Block
 from lit_gnn.tasks import NodeTask
 
 QUICK = {"trainer.max_epochs": 30, "report": False}

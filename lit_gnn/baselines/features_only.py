@@ -23,7 +23,7 @@ from lit_gnn.objectives import Objective
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Pattern, Sparse, as_matrix
 
-MOST_ROWS, MOST_PRODUCTS = 20_000, 2 * 10**7  # training rows, and their non-zeros times the outputs
+MAX_ROWS, MAX_PRODUCTS = 20_000, 2 * 10**7  # training rows, and their non-zeros times the outputs
 DENSE_WIDTH, TREES = 200, 120
 PENALTIES = (10, 1, 0.1, 0.01)  # for rows of unit length
 
@@ -119,8 +119,8 @@ def _fit(target: Target, estimator: Any, x: Any, y: Tensor) -> Callable[[Any], T
 def features_only(problem: Problem, objective: Objective) -> Iterator[Scorer]:
     target, train = problem.prepared.target, problem.examples("train")
     probe = _features(problem, train.query[sample(len(train), 200)])
-    most = MOST_PRODUCTS * probe.shape[0] // max(probe.size * objective.width, 1)
-    rows = sample(len(train), int(np.clip(most, MOST_ROWS // 10, MOST_ROWS)))
+    most = MAX_PRODUCTS * probe.shape[0] // max(probe.size * objective.width, 1)
+    rows = sample(len(train), int(np.clip(most, MAX_ROWS // 10, MAX_ROWS)))
     x, y = _features(problem, train.query[rows]), labels(problem, "train")[rows]
     # Scaling each word to unit variance would blow the rare ones up.
     scaler = StandardScaler(with_mean=not sp.issparse(x), with_std=not sp.issparse(x))

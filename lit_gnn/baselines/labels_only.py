@@ -10,14 +10,14 @@ from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from lit_gnn.baselines.contenders import Contender, Scorer, as_numbers, as_outputs, labels, uncalibrated
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.problems.base import Problem
+from lit_gnn.data.view import View
 from lit_gnn.tasks import Task
 
 DECAYS = (0.2, 0.6, 0.9, 1.0)
-MOST_STEPS, MOST_PRODUCTS = 30, 10**9
+MAX_STEPS, MAX_PRODUCTS = 30, 10**9
 SHRINKAGES = (4, 0.5, 1, 2, 8, 16, 64)  # the likeliest first, as a large graph tries fewer
-MOST_FITTED = 3 * 10**6
+MAX_FITTED = 3 * 10**6
 
 
 def _usual(problem: Problem) -> Tensor:
@@ -52,8 +52,8 @@ def label_propagation(problem: Problem) -> Iterator[Scorer]:
         h = torch.zeros(len(degree), numbers.size(1) + 1, device=device)
         h[problem.examples("train").query] = torch.cat([numbers, torch.ones(len(numbers), 1)], 1).to(device)
         totals = torch.zeros(len(DECAYS), len(held_out), h.size(1))
-        steps = MOST_PRODUCTS // max(len(ways) * len(edges.pattern.col) * max(h.size(1), 16), 1)
-        for step in range(int(np.clip(steps, 3, MOST_STEPS))):
+        steps = MAX_PRODUCTS // max(len(ways) * len(edges.pattern.col) * max(h.size(1), 16), 1)
+        for step in range(int(np.clip(steps, 3, MAX_STEPS))):
             h *= scale
             first, *rest = [way @ h for way in ways]
             h = sum(rest, first).mul_(scale)
@@ -83,5 +83,5 @@ def bias(problem: Problem) -> Iterator[Scorer]:
         return means if target.objective == "regression" else 4 * (means - 0.5)
 
     x, y = design(problem.examples("train").query), as_numbers(target, labels(problem, "train")).double().numpy()
-    for shrinkage in SHRINKAGES[: max(1, MOST_FITTED // y.size)]:
+    for shrinkage in SHRINKAGES[: max(1, MAX_FITTED // y.size)]:
         yield partial(predict, Ridge(shrinkage, solver="lsqr", tol=1e-6).fit(x, y))

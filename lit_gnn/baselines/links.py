@@ -12,10 +12,10 @@ from torch import Tensor
 from lit_gnn.baselines import recommenders
 from lit_gnn.baselines.contenders import Contender, Scorer, choose, with_cut
 from lit_gnn.baselines.recommenders import History, Recommender
-from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.problems.inputs.overlap import overlap
 from lit_gnn.data.problems.labels.statistics import simple_graph
 from lit_gnn.data.problems.link import LinkProblem
-from lit_gnn.data.problems.overlap import overlap
+from lit_gnn.data.view import View
 from lit_gnn.index import SCORES_AT_ONCE, largest
 from lit_gnn.tasks import LinkTask, search
 

@@ -10,8 +10,8 @@ import torch
 from scipy.sparse import csr_array, issparse, vstack
 from torch import Tensor
 
-from lit_gnn.data.problems.matrices import best_in_rows, ones_at, values_at
-from lit_gnn.data.problems.overlap import cuts_within_budget
+from lit_gnn.data.problems.inputs.matrices import best_in_rows, ones_at, values_at
+from lit_gnn.data.problems.inputs.overlap import cuts_within_budget
 from lit_gnn.sparse import Sparse
 
 EASE_SIDE = 5000  # the largest matrix that EASE inverts: 100 MB, and a few seconds

@@ -3,7 +3,7 @@
 import torch
 
 from lit_gnn.baselines.contenders import Contender, uncalibrated
-from lit_gnn.data.loading.facts import SCORES_AT_ONCE
+from lit_gnn.data.loading.triples import SCORES_AT_ONCE
 from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.metrics import filtered_ranks
 from lit_gnn.sparse import Pattern, Sparse

@@ -23,13 +23,7 @@ class Progress(ProgressBar):
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         hidden = None if self.enabled else True  # None: tqdm hides it from files and pipes
         self.bar = tqdm(
-            desc=name,
-            total=total,
-            initial=done,
-            bar_format=layout,
-            disable=hidden,
-            leave=False,
-            mininterval=0.25,
+            desc=name, total=total, initial=done, bar_format=layout, disable=hidden, leave=False, mininterval=0.25
         )
 
     def _advance(self, *args: Any, **kwargs: Any) -> None:

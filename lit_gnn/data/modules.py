@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 from torch_geometric.transforms import BaseTransform
 
 from lit_gnn.data.graph import Source
-from lit_gnn.data.loading import facts, memory
+from lit_gnn.data.loading import memory, triples
 from lit_gnn.data.loading.as_of import usual_as_of_fanout
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches
@@ -33,7 +33,7 @@ from lit_gnn.data.tables.reading import files_of
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Needs, Request, Sizes, TreeRows
 
-MOST_PATH_STEPS = 10
+MAX_PATH_STEPS = 10
 SAY_WHICH_LINKS = "Say which links to predict: --top_k K, --pairs FILE or --threshold P."
 
 
@@ -341,22 +341,22 @@ class TripleData(BaseData):
 
     def __init__(self, *args: Any, path_steps: int = 3, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if not 0 <= path_steps <= MOST_PATH_STEPS:
-            raise UserError(f"--data.path_steps must be from 0 to {MOST_PATH_STEPS}, not {path_steps}.")
+        if not 0 <= path_steps <= MAX_PATH_STEPS:
+            raise UserError(f"--data.path_steps must be from 0 to {MAX_PATH_STEPS}, not {path_steps}.")
         if self.loader == "sampled" or self.fanout:
             raise UserError("A fact is ranked against all nodes, so triples take the whole graph, not samples.")
         self.loader, self.problem = "full", TripleProblem(*self.common, path_steps=path_steps)
 
     def train_dataloader(self) -> Batches:
-        return facts.training(self.batcher, self._epoch)
+        return triples.training(self.batcher, self._epoch)
 
     def val_dataloader(self) -> Batches:
         if not self._is_fitting:
             return self.scoring_loader("val")
-        return facts.validating(self.batcher, shortlist=None)
+        return triples.validating(self.batcher, shortlist=None)
 
     def scoring_loader(self, stage: str) -> Batches:
-        return facts.asking(self.batcher, stage, self.problem.examples(stage), self.problem.every_answer)
+        return triples.asking(self.batcher, stage, self.problem.examples(stage), self.problem.every_answer)
 
 
 class GraphData(BaseData):

@@ -7,7 +7,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.attributes import Attributes
 from lit_gnn.data.edges import Edges, edge_codes
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import SIDES, Compounds, Graph, Pairs, Relation
@@ -17,6 +16,7 @@ from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.stacking import stack_time
 from lit_gnn.schema import Target
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse
+from lit_gnn.sparse.attributes import Attributes
 
 
 @dataclass

@@ -19,7 +19,7 @@ from lit_gnn.errors import UserError
 from lit_gnn.sparse import Features, Sparse, as_matrix, join
 
 # Past this many nodes, an embedding for each costs more than the rest of a training step.
-MOST_EMBEDDED = 200_000
+MAX_EMBEDDED = 200_000
 DENSE_TYPES = 2  # with more types than this, most of a row of features is other types' zeros
 
 
@@ -89,7 +89,7 @@ class Preprocessor:
         if embeds is None:
             # One relation between two types is users and items, whose ids say more than their columns.
             helps = bare or (several and len(graph.relations) == 1)
-            embeds = helps and seen.meets_scored_nodes and graph.num_nodes <= MOST_EMBEDDED
+            embeds = helps and seen.meets_scored_nodes and graph.num_nodes <= MAX_EMBEDDED
         structure = bare if options.structure is None else options.structure
         if bare and not embeds and not structure:
             raise UserError("The nodes have no features. Set --data.structure or --data.embed_ids to true.")

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.edge import EdgeProblem
 from lit_gnn.data.problems.forecast import ForecastProblem
 from lit_gnn.data.problems.link import LinkProblem
 from lit_gnn.data.problems.pairs import PairProblem
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.inference.predictor import Predictor
 

@@ -29,7 +29,7 @@ NODE_TABLES = ("nodes", "target_nodes")  # by the place of their type
 # A node's inputs hold its neighbours' degrees, and labels two steps away. Without those, one step gives its own degree.
 FURTHER_STEPS = 2
 # After this many neighbourhoods of over half the graph with no update between, all nodes are predicted and kept.
-MOST_LARGE_CUTS = 3
+MAX_LARGE_CUTS = 3
 
 
 class LiveGraph:
@@ -89,7 +89,7 @@ class LiveGraph:
         self._large_cuts += 2 * len(nodes) > graph.num_nodes
         if self._last is not None and changed.isdisjoint(nodes.tolist()):
             predictor = self._last
-        elif self._large_cuts > MOST_LARGE_CUTS:
+        elif self._large_cuts > MAX_LARGE_CUTS:
             predictor = self.predictor
         else:
             predictor = self._predictor_on(graph.cut(nodes, edges), keeps=False)

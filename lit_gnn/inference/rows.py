@@ -14,16 +14,7 @@ from lit_gnn.data.columns.number import Number
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import Column, Graph, Items
 from lit_gnn.data.past.clock import Clock
-from lit_gnn.data.tables.cells import (
-    as_text,
-    is_list,
-    is_numeric,
-    is_text,
-    positions,
-    probe,
-    reject,
-    substitute,
-)
+from lit_gnn.data.tables.cells import as_text, is_list, is_numeric, is_text, positions, probe, reject, substitute
 from lit_gnn.data.tables.ends import named_ends
 from lit_gnn.data.tables.ids import check_distinct, id_text
 from lit_gnn.data.tables.numbers import COMMA, read_numbers

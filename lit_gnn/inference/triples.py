@@ -11,7 +11,7 @@ from lit_gnn.data.graph import Column
 from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.facts import asking
+from lit_gnn.data.loading.triples import asking
 from lit_gnn.data.problems.triple import TripleProblem
 from lit_gnn.data.tables.cells import reject
 from lit_gnn.data.tables.reading import read_table
@@ -21,7 +21,7 @@ from lit_gnn.inference.answers import Answer, Found
 from lit_gnn.inference.questions import Question
 
 HEADS, TAILS = ("source", "head", "subject", "id"), ("target", "tail", "object")
-MOST_SCORES, MOST_ROWS = 10**11, 10**8
+MAX_SCORES, MAX_ROWS = 10**11, 10**8
 
 
 def answer_about_facts(batcher: Batcher, question: Question) -> Answer:
@@ -73,7 +73,7 @@ def _lists(batcher: Batcher, question: Question, count: int) -> Answer:
     if anchor is None:
         raise UserError("For triples, --sources needs the column source or target, and may have the column relation.")
     asked = len(anchor) * (problem.relation_count if relation is None else 1)
-    if asked * nodes > MOST_SCORES or asked * min(count, nodes) > MOST_ROWS:
+    if asked * nodes > MAX_SCORES or asked * min(count, nodes) > MAX_ROWS:
         raise UserError(
             f"This would rank {nodes:,} nodes for each of {asked:,} questions. List fewer with --sources FILE, in the "
             "columns source and relation."

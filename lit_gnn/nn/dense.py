@@ -36,7 +36,7 @@ def store_by_feature(model: nn.Module, features: int) -> None:
             weight.data = weight.data.t().contiguous().t()
 
 
-class Linear(nn.Linear):
+class Dense(nn.Linear):
     def forward(self, input: Features) -> Tensor:
         return linear(input, self.weight, self.bias)
 
@@ -112,5 +112,5 @@ def mlp(widths: list[int], dropout: float = 0.0) -> nn.Sequential:
     """Linear layers from the first width to the last, with ReLU and dropout between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in zip(widths, widths[1:], strict=False):
-        layers += [nn.ReLU(inplace=True), Dropout(dropout), Linear(inputs, outputs)]
+        layers += [nn.ReLU(inplace=True), Dropout(dropout), Dense(inputs, outputs)]
     return nn.Sequential(*layers[2:])

@@ -94,12 +94,7 @@ class DiffPool(GraphHead):
         super().__init__(hidden_channels, dropout)
         if levels < 1 or ratio <= 0 or min([*(clusters or []), *(gnn_channels or [0])]) < 1:
             raise UserError("DiffPool needs levels, a ratio, clusters and gnn_channels above 0.")
-        self.levels, self.ratio, self.clusters, self.gnn_channels = (
-            levels,
-            ratio,
-            clusters,
-            list(gnn_channels),
-        )
+        self.levels, self.ratio, self.clusters, self.gnn_channels = (levels, ratio, clusters, list(gnn_channels))
         self.link_weight, self.entropy_weight = link_weight, entropy_weight
 
     def build(self, width: int, outputs: int, sizes: Sizes) -> None:

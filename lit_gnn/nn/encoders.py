@@ -8,9 +8,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from lit_gnn.block import Block
 from lit_gnn.errors import UserError
-from lit_gnn.nn.dense import Dropout, Linear, linear, mlp
+from lit_gnn.nn.dense import Dense, Dropout, linear, mlp
 from lit_gnn.nn.foreign import Foreign, depth_of
 from lit_gnn.nn.layers import BlockLayer, GATConv, GINEConv
 from lit_gnn.nn.products import lasting_shapes
@@ -18,6 +17,7 @@ from lit_gnn.nn.resolve import build_layer
 from lit_gnn.saving.described import Described
 from lit_gnn.schema import Inputs, Needs, Sizes
 from lit_gnn.sparse import Features, Sparse
+from lit_gnn.sparse.block import Block
 
 # Without gradients, a layer with more destinations than this runs in pieces of this many.
 INFERENCE_ROWS = 2**16
@@ -113,7 +113,7 @@ class Stack(Encoder):
         norm = {"layer": nn.LayerNorm, "batch": BatchNorm, None: nn.Identity}[self.norm]
         self.norms = nn.ModuleList(norm(width) for width in widths[1:-1])
         self.skips = nn.ModuleList(
-            nn.Identity() if a == b else Linear(a, b, bias=False) for a, b in steps if self.residual
+            nn.Identity() if a == b else Dense(a, b, bias=False) for a, b in steps if self.residual
         )
         self.virtual = nn.ModuleList(mlp([w, w, w]) for w in widths[1:-1] if self.virtual_node)
         fast = all(isinstance(layer, BlockLayer) for layer in self.layers)
@@ -201,15 +201,7 @@ class BatchNorm(nn.BatchNorm1d):
     def forward(self, input: Tensor) -> Tensor:
         if self.training and len(input) == 1:  # one row has no variance
             return torch.batch_norm(
-                input,
-                self.weight,
-                self.bias,
-                self.running_mean,
-                self.running_var,
-                False,
-                0.0,
-                self.eps,
-                False,
+                input, self.weight, self.bias, self.running_mean, self.running_var, False, 0.0, self.eps, False
             )
         return super().forward(input)
 
@@ -247,7 +239,7 @@ class Propagation(Encoder):
         if len(widths) < 2:
             raise UserError("Propagation needs hidden_channels, or the Conv head.")
         self.gates = nn.Parameter(torch.ones(sizes.features)) if self.gated else None
-        self.first, self.rest = Linear(widths[0], widths[1], bias=False), mlp(widths, self.dropout.p)[1:]
+        self.first, self.rest = Dense(widths[0], widths[1], bias=False), mlp(widths, self.dropout.p)[1:]
         self.bias = nn.Parameter(torch.zeros(widths[1]))
         nn.init.xavier_normal_(self.first.weight)
         self.needs = Needs(self.steps, floats_per_node=6 * sum(widths[1:]))
@@ -283,9 +275,9 @@ class DeepResidual(Encoder):
         _check_widths([width])
 
     def build(self, sizes: Sizes, outputs: int | None) -> int:
-        self.first = Linear(sizes.features, self.width)
-        self.maps = nn.ModuleList(Linear(self.width, self.width, bias=False) for _ in range(self.steps))
-        self.last = nn.Sequential(self.dropout, Linear(self.width, outputs)) if outputs else nn.Identity()
+        self.first = Dense(sizes.features, self.width)
+        self.maps = nn.ModuleList(Dense(self.width, self.width, bias=False) for _ in range(self.steps))
+        self.last = nn.Sequential(self.dropout, Dense(self.width, outputs)) if outputs else nn.Identity()
         self.needs = Needs(self.steps, floats_per_node=5 * self.width * (self.steps + 1))
         return outputs or self.width
 

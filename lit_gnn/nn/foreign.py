@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing, norm
 
-from lit_gnn.attributes import Attributes
-from lit_gnn.block import Block
 from lit_gnn.errors import UserError
-from lit_gnn.nn.dense import Linear
+from lit_gnn.nn.dense import Dense
 from lit_gnn.schema import Inputs, Sizes
 from lit_gnn.sparse import Features, Pattern, Sparse, offsets
+from lit_gnn.sparse.attributes import Attributes
+from lit_gnn.sparse.block import Block
 
 TRIAL_NODES = 8
 GRAPH_NORMS = (
@@ -213,9 +213,9 @@ class Foreign(nn.Module):
     def give_width(self, inputs: int, outputs: int) -> None:
         """For one layer of a stack, which must give `outputs` columns."""
         if "x_0" in self.arguments:
-            self.initial = Linear(self.sizes.features, outputs)
+            self.initial = Dense(self.sizes.features, outputs)
         if (width := self.try_out(inputs)) != outputs:
-            self.after = Linear(width, outputs)
+            self.after = Dense(width, outputs)
 
 
 def _ring(sizes: Sizes) -> Inputs:

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric import nn as pyg
 
-from lit_gnn.block import Block
 from lit_gnn.nn.attention import attend
-from lit_gnn.nn.dense import Dropout, Linear, add_linear, linear
+from lit_gnn.nn.dense import Dense, Dropout, add_linear, linear
 from lit_gnn.sparse import Features, Sparse
+from lit_gnn.sparse.block import Block
 
 # A sparse multiply-add costs about this many dense ones.
 SPARSE_COST = 8
@@ -171,9 +171,9 @@ class SeparateConv(BlockLayer):
 
     def __init__(self, in_channels: int, out_channels: int, num_relations: int = 1) -> None:
         super().__init__()
-        self.own = Linear(in_channels, out_channels)
+        self.own = Dense(in_channels, out_channels)
         self.neighbours = nn.ParameterList(
-            0.1 * Linear(in_channels, out_channels).weight.detach() for _ in range(num_relations)
+            0.1 * Dense(in_channels, out_channels).weight.detach() for _ in range(num_relations)
         )
 
     def forward(self, x: Features, block: Block) -> Tensor:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from lit_gnn.errors import UserError
-from lit_gnn.nn.dense import Linear
+from lit_gnn.nn.dense import Dense
 from lit_gnn.nn.encoders import Encoder
 from lit_gnn.schema import Inputs, Needs, Sizes
 
@@ -23,7 +23,7 @@ class Lookup(Encoder):
 
     def build(self, sizes: Sizes, outputs: int | None) -> int:
         # A bias would move every node at once, which slows training down.
-        self.vectors = Linear(sizes.features, outputs or self.width, bias=False)
+        self.vectors = Dense(sizes.features, outputs or self.width, bias=False)
         nn.init.normal_(self.vectors.weight, std=0.01)
         self.needs = Needs(0, floats_per_node=4 * self.width)
         return outputs or self.width

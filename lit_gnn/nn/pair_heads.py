@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_gnn.errors import UserError
-from lit_gnn.nn.dense import Dropout, Linear, mlp
+from lit_gnn.nn.dense import Dense, Dropout, mlp
 from lit_gnn.nn.heads import Head
 from lit_gnn.nn.ranking import link_loss
 from lit_gnn.schema import Batch, Sizes
@@ -22,7 +22,7 @@ class _Factored(PairHead):
     """Adds a linear map of the pair's own features, where it has any, to a product of embeddings."""
 
     def build(self, width: int, outputs: int, sizes: Sizes) -> None:
-        self.own = Linear(sizes.item_features, outputs) if sizes.item_features else None
+        self.own = Dense(sizes.item_features, outputs) if sizes.item_features else None
 
     def _add_own(self, out: Tensor, batch: Batch) -> Tensor:
         return out if self.own is None else out + self.own(batch.item_x)
@@ -81,8 +81,8 @@ class Concat(PairHead):
     def build(self, width: int, outputs: int, sizes: Sizes) -> None:
         widths = [width, *self.hidden_channels, outputs]
         self.ordered = sizes.ordered
-        self.ends = Linear(width, 2 * widths[1])
-        self.own = Linear(sizes.item_features, widths[1], bias=False) if sizes.item_features else None
+        self.ends = Dense(width, 2 * widths[1])
+        self.own = Dense(sizes.item_features, widths[1], bias=False) if sizes.item_features else None
         self.rest = mlp(widths, self.dropout)[1:]
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
@@ -116,9 +116,9 @@ class Product(PairHead):
         self.hidden_channels, self.dropout = list(hidden_channels), Dropout(dropout)
 
     def build(self, width: int, outputs: int, sizes: Sizes) -> None:
-        self.as_source = Linear(width, width) if sizes.ordered else nn.Identity()
+        self.as_source = Dense(width, width) if sizes.ordered else nn.Identity()
         self.layers = mlp([width + sizes.item_features, *self.hidden_channels, outputs], self.dropout.p)
-        self.own = Linear(sizes.item_features, outputs, bias=False) if sizes.item_features else None
+        self.own = Dense(sizes.item_features, outputs, bias=False) if sizes.item_features else None
 
     def _product(self, z: Tensor, pairs: Tensor) -> Tensor:
         return _rows(self.as_source(z), pairs[0]) * _rows(z, pairs[1])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lit_gnn.schema import Target
 
-MOST_OFFSET, HALVINGS = 4.0, 22  # in deviations of the scaled target
+MAX_OFFSET, HALVINGS = 4.0, 22  # in deviations of the scaled target
 CLEAR = 3.0  # standard errors
 
 
@@ -49,7 +49,7 @@ def loss(target: Target, median: bool, out: Tensor, y: Tensor) -> Tensor:
 
 def offset(target: Target, median: bool, out: Tensor, y: Tensor) -> float:
     """What to add to `out` so that its predictions have the mean of `y`, or as many above `y` as below."""
-    low, high, out = -MOST_OFFSET, MOST_OFFSET, out.detach()
+    low, high, out = -MAX_OFFSET, MAX_OFFSET, out.detach()
     for _ in range(HALVINGS):
         gap = target.unscale(out + (middle := (low + high) / 2)) - y
         excess = float(gap.sign().sum() if median else gap.sum())

@@ -9,7 +9,7 @@ from lit_gnn.schema import Shortlist
 HIDDEN = 16
 STEPS, QUESTIONS_A_STEP, LEARNING_RATE = 200, 256, 0.03
 PULL = 6.0  # towards changing nothing; the weight decay is this over the number of questions
-FEWEST = 100  # questions to learn from
+MIN_QUESTIONS = 100  # questions to learn from
 
 
 class Reranker(nn.Module):
@@ -41,7 +41,7 @@ class Reranker(nn.Module):
 
     def fit(self, log_chances: Tensor, described: Tensor, relation: Tensor, answer: Tensor) -> None:
         """On shortlists that hold their answer, at the place `answer`."""
-        if len(answer) < FEWEST:
+        if len(answer) < MIN_QUESTIONS:
             return
         weights, generator = list(self.buffers()), torch.Generator().manual_seed(0)
         optimizer = torch.optim.Adam([one.requires_grad_() for one in weights], weight_decay=PULL / len(answer))

@@ -9,7 +9,7 @@ from torch_geometric.nn import conv as pyg_conv
 
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.nn import layers
-from lit_gnn.nn.dense import Linear, mlp
+from lit_gnn.nn.dense import Dense, mlp
 from lit_gnn.nn.foreign import Foreign, parameters_of
 from lit_gnn.nn.importing import imported
 from lit_gnn.schema import Sizes
@@ -86,7 +86,7 @@ def build_layer(
         raise UserError(f"{cls.__name__} cannot be built: {error!r}") from error
     if isinstance(layer, layers.BlockLayer):
         return layer
-    foreign = Foreign(layer, sizes, Linear(inputs, outputs) if maps_first else None)
+    foreign = Foreign(layer, sizes, Dense(inputs, outputs) if maps_first else None)
     if sizes.weighted and "edge_weight" not in foreign.arguments:
         raise UserError(
             f"{cls.__name__} takes no edge weights. Drop --data.source.weight, or choose GCN, GAT, SAGE, GIN or "

@@ -12,7 +12,7 @@ from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, Joined, parts_of
 
 PENALTIES = (1, 10, 100)  # in rows' usual squared lengths
-MOST_ROWS, LIMIT = 50_000, 4.0
+MAX_ROWS, LIMIT = 50_000, 4.0
 
 
 def _wanted(rows: TreeRows, target: Target) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +33,7 @@ def fit_ridge(matrix: Any, columns: np.ndarray, stops: np.ndarray, rows: TreeRow
     from sklearn.linear_model import Ridge
 
     start, wanted = _wanted(rows, target)
-    matrix, wanted, stops = matrix[:MOST_ROWS], wanted[:MOST_ROWS].astype(np.float32), stops[:MOST_ROWS]
+    matrix, wanted, stops = matrix[:MAX_ROWS], wanted[:MAX_ROWS].astype(np.float32), stops[:MAX_ROWS]
     matrix = matrix if sp.issparse(matrix) else np.nan_to_num(matrix).clip(-LIMIT, LIMIT)
     length = float((matrix * matrix).sum() / len(wanted)) or 1.0
 

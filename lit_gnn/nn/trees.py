@@ -13,8 +13,8 @@ from lit_gnn.nn.ridge import fit_ridge, readable
 from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, as_matrix, first_columns, parts_of
 
-MOST_COLUMNS, MOST_TREES = 256, 600
-FEWEST_ROWS, MANY_ROWS = 50, 20_000
+MAX_COLUMNS, MAX_TREES = 256, 600
+MIN_ROWS, MANY_ROWS = 50, 20_000
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ def _recipe(rows: TreeRows, trees_per_round: int, own_columns: int) -> Recipe:
         # Coarse bins are quicker, and lose little until there are rows enough to learn rare extremes from.
         own_bins, history_bins = (255, 63) if count < MANY_ROWS else (2047, 255)
         bins = [own_bins] * own_columns + [history_bins] * rows.dense
-        rounds = int(np.clip(3 * MOST_TREES // trees_per_round, 3, 400))
+        rounds = int(np.clip(3 * MAX_TREES // trees_per_round, 3, 400))
         return Recipe(options | {"max_bin_by_feature": bins}, rounds, 25, True)
     options = {"learning_rate": 0.15, "lambda_l2": 1.0, "min_data_in_leaf": min(20, count // 20)}
     if rows.redundant:  # among such columns, many trees with random cuts generalise better than a few greedy ones
         randomised = {"learning_rate": 0.1, "feature_fraction": 0.3, "extra_trees": True, "max_bin": 63}
         return Recipe(options | randomised | {"min_data_in_leaf": 5}, 400, 20, True)
-    return Recipe(options, int(np.clip(MOST_TREES // trees_per_round, 3, 200)), 8, False)
+    return Recipe(options, int(np.clip(MAX_TREES // trees_per_round, 3, 200)), 8, False)
 
 
 def _stopping_rows(rows: TreeRows) -> np.ndarray:
@@ -67,7 +67,7 @@ def _useful_columns(matrix: Any, signal: np.ndarray) -> np.ndarray:
     """Among thousands of tokens, those that go most with the labels."""
     size = np.sqrt(np.asarray((matrix * matrix).sum(0)).ravel())
     strength = np.abs(matrix.T @ (signal - signal.mean(0))).max(1) / np.maximum(size, 1e-9)
-    return np.sort(np.argsort(-strength, kind="stable")[:MOST_COLUMNS])
+    return np.sort(np.argsort(-strength, kind="stable")[:MAX_COLUMNS])
 
 
 def _dense_columns(x: Features, columns: np.ndarray) -> np.ndarray:
@@ -84,12 +84,12 @@ def _dense_columns(x: Features, columns: np.ndarray) -> np.ndarray:
 def fit_trees(rows: TreeRows, target: Target, median: bool = False) -> "Trees | None":
     """None with too few rows. A sixth of the rows tells when to stop, so no validation label shapes them."""
     count, width = rows.x.shape
-    if not width or count < FEWEST_ROWS:
+    if not width or count < MIN_ROWS:
         return None
     own = width - rows.dense
     useful = (
         np.arange(own)
-        if own <= MOST_COLUMNS
+        if own <= MAX_COLUMNS
         else _useful_columns(as_matrix(first_columns(rows.x, own)), rows.signal.numpy())
     )
     columns = np.r_[useful, own:width]

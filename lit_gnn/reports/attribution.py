@@ -13,11 +13,11 @@ from torch import Tensor
 from lit_gnn.data.loading.as_of import AsOf
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Exact
 from lit_gnn.data.problems.graph import GraphProblem
 from lit_gnn.data.problems.inputs.sizes import feature_names
 from lit_gnn.data.problems.inputs.views import Masks
+from lit_gnn.data.view import View
 from lit_gnn.objectives import Binary, Classification, Multiclass
 from lit_gnn.schema import Batch, Inputs
 from lit_gnn.sparse import Features, Joined, Pattern, Sparse, as_matrix, parts_of

@@ -36,10 +36,7 @@ class Explanation:
         objective, out, label = self.attribution.model.objective, self.attribution.out, self.attribution.label
         if not isinstance(objective, Classification):
             target, number = objective.target.columns(objective.decide(out))[0]
-            return [
-                f"Prediction for {self.subject}: {float(number):.4f}.",
-                f"Effects are in units of {target.name}.",
-            ]
+            return [f"Prediction for {self.subject}: {float(number):.4f}.", f"Effects are in units of {target.name}."]
         chance, name = float(objective.probabilities(out)[0, label]), objective.target.classes[label]
         unit = f"Effects are in log-odds: a positive one speaks for '{name}'."
         if not self.problem.has_labels:

@@ -16,9 +16,9 @@ from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.tables.cells import subset
 from lit_gnn.sparse import as_matrix
 
-ROWS, FEWEST_ROWS = 1200, 40
+ROWS, MIN_ROWS = 1200, 40
 LEFT_OVER = 0.03  # of the error that a constant makes
-MOST_MEMBERS = 200_000  # edges or nodes that are averaged
+MAX_MEMBERS = 200_000  # edges or nodes that are averaged
 Encoded = tuple[Any, list[tuple[str, str]]]  # a sparse matrix, and the column and the name of each feature
 
 
@@ -72,7 +72,7 @@ def _averaged(
     """The mean columns of each item's members. `owners` has each member's node or graph, and `times` its time."""
     prepared, query = problem.prepared, problem.prepared.query[rows]
     members = torch.isin(owners, query).nonzero().squeeze(1)
-    members = members[sample(len(members), MOST_MEMBERS)]
+    members = members[sample(len(members), MAX_MEMBERS)]
     width = int(query.max()) + 1
     item, member = (_one_hot(query, width) @ _one_hot(owners[members], width).T).nonzero()
     if times is not None and prepared.time is not None:  # an item reads only what came before it, or with it
@@ -112,7 +112,7 @@ def _encoded(problem: Problem, rows: Tensor) -> Encoded:
 def giveaways(problem: Problem) -> list[str]:
     """A sentence for each column from which a small tree, fitted on some training rows, predicts the others."""
     prepared, target = problem.prepared, problem.prepared.target
-    if not problem.has_labels or len(rows := _rows(problem)) < FEWEST_ROWS:
+    if not problem.has_labels or len(rows := _rows(problem)) < MIN_ROWS:
         return []
     x, names = _encoded(problem, rows)
     if not (spans := spans_of(names)):

@@ -8,8 +8,8 @@ from torch import Tensor
 from lit_gnn.baselines.contenders import Contender
 from lit_gnn.objectives import Binary, Link, Objective
 
-LEVEL, ROUNDS, MOST_ITEMS = 0.95, 200, 5000
-FEWEST_ITEMS, FEWEST_OF_A_CLASS = 30, 10  # below these, a bootstrap interval is too narrow to trust
+LEVEL, ROUNDS, MAX_ITEMS = 0.95, 200, 5000
+MIN_ITEMS, MIN_OF_A_CLASS = 30, 10  # below these, a bootstrap interval is too narrow to trust
 
 
 def _resample(objective: Objective, y: Tensor, share: float, rng: np.random.Generator) -> Tensor:
@@ -45,7 +45,7 @@ def bootstrap(own: Contender, y: Tensor, metric: str, rival: Contender | None = 
         return float(np.subtract.reduce(np.array(values, float)))  # NaN where it is undefined
 
     counts_negatives = isinstance(own.objective, Link) and (metric == "mrr" or metric.startswith("hits@"))
-    share, rng = 1.0 if counts_negatives else min(1.0, MOST_ITEMS / len(y)), np.random.default_rng(0)
+    share, rng = 1.0 if counts_negatives else min(1.0, MAX_ITEMS / len(y)), np.random.default_rng(0)
     scores = [score(_resample(own.objective, y, share, rng)) for _ in range(ROUNDS)]
     low, middle, high = np.nanquantile(scores, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2])
     if share < 1:
@@ -62,12 +62,12 @@ def clearly_differ(own: Contender, rival: Contender, y: Tensor, metric: str, own
         return bool(2 * bdtr(min(wins, losses), wins + losses, 0.5) < 1 - LEVEL)
     if metric in own.by_source:
         low, high = bootstrap(own, y, metric, rival)
-        return len(own.by_source[metric]) >= FEWEST_ITEMS and not low <= 0 <= high
-    few_of_a_class = isinstance(own.objective, Binary) and y.bincount(minlength=2).min() < FEWEST_OF_A_CLASS
-    if len(y) < FEWEST_ITEMS or few_of_a_class:
+        return len(own.by_source[metric]) >= MIN_ITEMS and not low <= 0 <= high
+    few_of_a_class = isinstance(own.objective, Binary) and y.bincount(minlength=2).min() < MIN_OF_A_CLASS
+    if len(y) < MIN_ITEMS or few_of_a_class:
         return False
     first, second = (one.objective.score(one.out, y, [metric])[metric] for one in (own, rival))
-    if 0 < 3 * own_width < abs(first - second) and len(y) >= 10 * FEWEST_ITEMS:  # spares the resampling
+    if 0 < 3 * own_width < abs(first - second) and len(y) >= 10 * MIN_ITEMS:  # spares the resampling
         return True
     low, high = bootstrap(own, y, metric, rival)
     return not low <= 0 <= high

@@ -14,9 +14,9 @@ from lit_gnn.sparse import Pattern, places_in_runs
 
 TILE, PAIRS_AT_ONCE = 2048, 2**16
 RETRIEVED = 50
-MOST_ROWS = 10**8
+MAX_ROWS = 10**8
 # Pairs that one job may score, by what the head does for each: about an hour on two cores.
-MOST_PAIRS = {"a dot product": 5 * 10**12, "an MLP": 10**10, "paths": 3 * 10**8}
+MAX_PAIRS = {"a dot product": 5 * 10**12, "an MLP": 10**10, "paths": 3 * 10**8}
 
 
 def _score_pairs(head: PairHead, z: Tensor, batch: Batch, pairs: Tensor) -> Tensor:
@@ -175,20 +175,20 @@ def check_size(head: PairHead, z: Tensor, batch: Batch) -> None:
     pairs = len(sources) * len(candidates)
     work = "an MLP" if head.factors(z[:1]) is None else "a dot product"
     work = "paths" if head.reads_structure and (search.top_k is None or search.ranks_all) else work
-    if pairs > MOST_PAIRS[work]:
+    if pairs > MAX_PAIRS[work]:
         raise UserError(
-            f"This would compute {work} for {pairs:.1e} pairs, and the limit is {MOST_PAIRS[work]:.0e}. Narrow it "
+            f"This would compute {work} for {pairs:.1e} pairs, and the limit is {MAX_PAIRS[work]:.0e}. Narrow it "
             f"with --sources FILE{', or use --top_k' if work == 'paths' and not search.top_k else ''}."
         )
     rows = min(pairs, len(sources) * (search.top_k or pairs))
-    if search.top_k is None and search.threshold is not None and rows > MOST_ROWS:
+    if search.top_k is None and search.threshold is not None and rows > MAX_ROWS:
         generator = torch.Generator().manual_seed(0)
         first = sources[torch.randint(len(sources), (50_000,), generator=generator)]
         second = candidates[torch.randint(len(candidates), (50_000,), generator=generator)]
         logits = _score_pairs(head, z, batch, torch.stack([first, second]).to(z.device))
         rows = int(pairs * float((logits > search.threshold).float().mean()) / (1 + search.once))
-    if rows > MOST_ROWS:
+    if rows > MAX_ROWS:
         raise UserError(
-            f"This would write about {rows:.1e} pairs, and the limit is {MOST_ROWS:.0e}. Raise --threshold, use a "
+            f"This would write about {rows:.1e} pairs, and the limit is {MAX_ROWS:.0e}. Raise --threshold, use a "
             "small --top_k, or narrow it with --sources FILE."
         )

@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 
 from lit_gnn.callbacks.checkpoint import early_stop
 from lit_gnn.data.keys import mix, order_of
-from lit_gnn.data.loading import facts
+from lit_gnn.data.loading import triples
 from lit_gnn.data.loading.batches import Batches
 from lit_gnn.errors import UserError
 from lit_gnn.process import signals
@@ -28,7 +28,7 @@ from lit_gnn.workflows.run import Run
 from lit_gnn.workflows.tracking import track_results, tracked, tracker
 from lit_gnn.workflows.trainer import NoProfiler
 
-MOST_RESCORED = 50_000
+MAX_RESCORED = 50_000
 
 
 def train(run: Run, resume: str | None = None, test: bool = True, loud: bool = False) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _write_outcome(run: Run, folder: Path, results: dict[str, Any]) -> None:
 def _some_training_items(run: Run) -> Batches:
     """To be scored, each with its own label hidden. Every rank gets the same ones."""
     problem, rows = run.problem, run.problem.prepared.parts.items("train")
-    rows = rows[order_of(mix(problem.prepared.keys[rows], problem.split_seed))[:MOST_RESCORED]]
+    rows = rows[order_of(mix(problem.prepared.keys[rows], problem.split_seed))[:MAX_RESCORED]]
     jobs = [(make_view, problem.examples_of(some)) for make_view, some in problem.training_rounds(rows)]
     return replace(run.data.batcher, rank=0, ranks=1).jobs(jobs)
 
@@ -109,7 +109,7 @@ def _conclude(run: Run, train_s: float, test: bool) -> dict[str, Any]:
     model.load_state_dict(saver.best_weights)
     if isinstance(model, TripleTask):
         with waiting("Fitting the reranker"):
-            model.fit_reranker(facts.validating(replace(run.data.batcher, rank=0, ranks=1)), run.problem.device)
+            model.fit_reranker(triples.validating(replace(run.data.batcher, rank=0, ranks=1)), run.problem.device)
     # A profiler has given its report, and would repeat it after each further loop.
     run.trainer.profiler = NoProfiler()  # type: ignore[attr-defined]
     loggers, run.trainer.loggers = run.trainer.loggers, []  # this is no further point of the curve

@@ -93,11 +93,7 @@ class Program(LightningCLI):
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
             parser_class=Parser,
-            parser_kwargs={
-                "prog": f"lit-gnn {command}",
-                "description": COMMANDS[command],
-                "dump_header": None,
-            },
+            parser_kwargs={"prog": f"lit-gnn {command}", "description": COMMANDS[command], "dump_header": None},
             args=args,
             run=False,
             auto_configure_optimizers=False,

@@ -16,12 +16,11 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from lit_gnn import gpu
 from lit_gnn.callbacks.checkpoint import RunCheckpoint
 from lit_gnn.data import BaseData
-from lit_gnn.data.loading import cache
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.errors import DiskFull, Stopped, UserError
 from lit_gnn.process import signals
 from lit_gnn.process.waiting import waiting
-from lit_gnn.saving import trust
+from lit_gnn.saving import cache, trust
 from lit_gnn.tasks import Task
 from lit_gnn.workflows.program import Program
 from lit_gnn.workflows.trainer import leaves_device_open, listed, make_trainer

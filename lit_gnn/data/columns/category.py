@@ -13,7 +13,7 @@ from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import as_text, composed, is_list, substitute
 
 MAX_CATEGORIES = 1000
-MOST_COMMONEST, COMMON_SHARE = 8, 0.02
+MAX_COMMONEST, COMMON_SHARE = 8, 0.02
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Category(Vocabulary):
         if not column.declared and len(names) > max(0.9 * counts.sum(), 3):
             raise Useless("it looks like an identifier: nearly every value is different")
         kept = most_common(names, counts, MAX_CATEGORIES, 2 if len(names) > 100 and not column.declared else 1)
-        order = np.argsort(-counts[kept], kind="stable")[:MOST_COMMONEST]
+        order = np.argsort(-counts[kept], kind="stable")[:MAX_COMMONEST]
         common = order[counts[kept][order] >= COMMON_SHARE * len(text)].tolist()
         return cls(column.name, float(counts[kept].sum() / len(text)), names.take(kept).to_pylist(), "NFKC", common)
 

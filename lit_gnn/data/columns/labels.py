@@ -29,13 +29,7 @@ from lit_gnn.data.tables.cells import (
     reject,
     subset,
 )
-from lit_gnn.data.tables.numbers import (
-    looks_boolean,
-    looks_numeric,
-    read_booleans,
-    read_numbers,
-    without_gaps,
-)
+from lit_gnn.data.tables.numbers import looks_boolean, looks_numeric, read_booleans, read_numbers, without_gaps
 from lit_gnn.data.tables.table import find_column
 from lit_gnn.errors import UserError, suggest
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from numpy.linalg import norm
 
-from lit_gnn.data.loading import cache
 from lit_gnn.errors import UserError
+from lit_gnn.saving import cache
 
 SAMPLE = "A graph has nodes, and edges that join them."
 _STEP = 512  # texts between two writes to the cache, so a stopped run loses little

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_gnn.block import Block
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Sampler
 from lit_gnn.data.past.timeline import ranges
 from lit_gnn.data.past.ways import Past, Seen, TimedFeatures
+from lit_gnn.data.view import View
 from lit_gnn.schema import Inputs
 from lit_gnn.sparse import Features, Pattern, Sparse, join, offsets, send
+from lit_gnn.sparse.block import Block
 
 USUAL_FANOUT = [8, 4, 2]  # the latest edges of each relation and direction, by hop; further hops follow none
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from lit_gnn import gpu
 from lit_gnn.data.loading.batches import Batches, Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.loading.samplers import Sampler
 from lit_gnn.data.problems.base import Job, Problem
+from lit_gnn.data.view import View
 from lit_gnn.schema import Batch, Inputs, Needs, derive_seed
 
 

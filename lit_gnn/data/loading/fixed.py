@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_gnn.block import Block
 from lit_gnn.data.loading.hosted import Gathering
-from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.view import View
 from lit_gnn.schema import Inputs, Needs
 from lit_gnn.sparse import Features, Hosted, Pattern, Sparse
+from lit_gnn.sparse.block import Block
 
 MAX_TREE_NODES = 2**23  # a larger tree is mostly repeats, and the usual sampler serves better
 MAX_DENSE_VALUES = 2**28  # of sparse features that are made dense, so that their rows have one size

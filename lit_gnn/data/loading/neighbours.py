@@ -1,50 +1,17 @@
 """Builds the blocks that a query depends on: all of its neighbours, or a sample of them."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, cast
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from lit_gnn.block import Block
+from lit_gnn.data.view import View
 from lit_gnn.schema import Inputs, Needs
-from lit_gnn.sparse import Features, Hosted, Pattern, offsets
+from lit_gnn.sparse import Hosted, Pattern, offsets
+from lit_gnn.sparse.block import Block
 
 # Past this share of the nodes, cutting a block out saves less than it costs.
 WHOLE_GRAPH_SHARE = 0.7
-
-
-@dataclass(eq=False)
-class View:
-    """The graph as one stage, or one training step, may see it."""
-
-    block: Block
-    x: Features
-    edge_mask: Tensor | None = None  # the edges that it holds; None for all
-    label_mask: Tensor | None = None  # the labels that `x` was made from
-    node_mask: Tensor | None = None  # the nodes that it holds; None for all. The rest are isolated rows.
-    derived: dict[str, Tensor] = field(default_factory=dict)  # the last columns of `x`, by name
-    describer: Any = None  # of pairs, made on first use
-
-    def __post_init__(self) -> None:
-        self.block.constant = self.x
-        self.inputs = Inputs(self.x, [self.block])
-        self.num_nodes = self.block.num_targets if self.node_mask is None else int(self.node_mask.sum())
-
-    @cached_property
-    def dense_x(self) -> Tensor:
-        return self.x.to_dense()
-
-    @cached_property
-    def core(self) -> tuple[Inputs, Tensor]:
-        """Inputs of the view's own nodes only, and each node's row in them."""
-        assert self.node_mask is not None
-        mask = self.node_mask.to(self.block.places.device)
-        cut, nodes = self.block.rows(mask.nonzero().squeeze(1)).compact()
-        block = replace(cut, whole=None, sources=None, constant=self.x[nodes])
-        block.edges.symmetric = self.block.edges.symmetric
-        return Inputs(cast(Features, block.constant), [block]), mask.cumsum(0) - 1
 
 
 def sample_rows(whole: Block, nodes: Tensor, fanout: int, generator: torch.Generator) -> Block:
@@ -69,11 +36,7 @@ def sample_rows(whole: Block, nodes: Tensor, fanout: int, generator: torch.Gener
 
 
 def receptive_field(
-    view: View,
-    query: Tensor,
-    needs: Needs,
-    fanout: list[int] | None = None,
-    generator: torch.Generator | None = None,
+    view: View, query: Tensor, needs: Needs, fanout: list[int] | None = None, generator: torch.Generator | None = None
 ) -> tuple[Inputs, Tensor]:
     """The inputs that the query's nodes depend on, and the query as rows of the encoder's output."""
     whole, limit = view.block, WHOLE_GRAPH_SHARE * view.block.num_targets

@@ -9,8 +9,9 @@ from torch import Tensor
 from lit_gnn import gpu
 from lit_gnn.data.loading import fixed
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View, receptive_field
+from lit_gnn.data.loading.neighbours import receptive_field
 from lit_gnn.data.loading.subgraphs import as_one_graph
+from lit_gnn.data.view import View
 from lit_gnn.schema import Inputs, Needs, derive_seed
 from lit_gnn.sparse import Features, Pattern, Sparse
 

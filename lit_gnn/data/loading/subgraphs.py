@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_gnn.block import Block
 from lit_gnn.sparse import Pattern, Sparse, offsets
+from lit_gnn.sparse.block import Block
 
 
 def as_one_graph(blocks: list[Block]) -> Block:

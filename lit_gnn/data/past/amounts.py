@@ -12,7 +12,7 @@ from lit_gnn.data.graph import Items
 from lit_gnn.data.tables.dates import DAY
 from lit_gnn.data.tables.table import find_column
 
-MOST_AMOUNTS = 32
+MAX_AMOUNTS = 32
 FEW_VALUES, OF_MANY_VALUES = 8, 3  # a category with more values than the first gives only its commonest
 DATE_MARK = " (date)"  # ends the name of a column of days since 1970
 
@@ -33,11 +33,11 @@ def amounts_of(table: TableEncoder, items: Items, count: int, prefix: str = "") 
             values = sp.csr_array(encoder.transform(column))[:, places].astype(bool).toarray().T
             names = encoder.feature_names()
             flags += [(rank, names[place], values[rank]) for rank, place in enumerate(places)]
-    if items.x is not None and items.x.size(1) <= MOST_AMOUNTS:
+    if items.x is not None and items.x.size(1) <= MAX_AMOUNTS:
         numbers |= {f"x{place}": values for place, values in enumerate(items.x.numpy().T)}
     # Each category's commonest value comes before any one's second.
     numbers |= {name: values for _, name, values in sorted(flags, key=lambda flag: flag[0])}
-    names = list(numbers)[:MOST_AMOUNTS]
+    names = list(numbers)[:MAX_AMOUNTS]
     table_of_amounts = np.empty((count, len(names)), np.float32)
     for place, name in enumerate(names):
         table_of_amounts[:, place] = numbers[name]

@@ -19,9 +19,9 @@ from lit_gnn.data.past.timeline import Timeline
 from lit_gnn.data.past.ways import Past, Way
 
 LEARNT_FROM = 20_000  # training items that set the features' scales
-FEWEST_MOMENTS = 20
+MIN_MOMENTS = 20
 HALF_LIMIT = 60_000  # float16 holds no more
-MOST_CLASSES = 12  # of a label, whose shares are features
+MAX_CLASSES = 12  # of a label, whose shares are features
 
 
 @dataclass
@@ -56,7 +56,7 @@ class HistoryFeatures:
         plan["usual_gap"] = float(np.median([gap for gap in gaps.values() if gap] or [span / 100 or 1.0]))
         # With few distinct times, a phase would only tell them apart.
         moments = data.time[rows].unique().numpy()
-        timely = in_seconds and len(moments) >= FEWEST_MOMENTS
+        timely = in_seconds and len(moments) >= MIN_MOMENTS
         plan["cycles"] = [name for name, period in PERIODS.items() if timely and span >= 2 * period]
         rows = rows[data.keys[rows].argsort()[:LEARNT_FROM]]
         plan |= {"names": [], "kept": [], "scales": []}
@@ -294,7 +294,7 @@ class HistoryFeatures:
         chosen = (
             [target.positive]
             if target.objective == "binary"
-            else np.argsort(target.shares)[::-1][:MOST_CLASSES].tolist()
+            else np.argsort(target.shares)[::-1][:MAX_CLASSES].tolist()
         )
         return [f"{target.name} = {target.classes[place]}" for place in chosen], flags[:, chosen].float().numpy()
 

@@ -10,12 +10,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.block import Block
 from lit_gnn.data.graph import STAGES, UNUSED
 from lit_gnn.data.keys import mix, order_of
 from lit_gnn.data.loading.as_of import AsOf, usual_as_of_fanout
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.problems.definition import Definition
 from lit_gnn.data.problems.inputs import views
@@ -25,13 +23,15 @@ from lit_gnn.data.problems.inputs.views import Masks, Named, WholeGraph
 from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing import renaming
 from lit_gnn.data.problems.splitting import in_time, record, visible
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Sizes, TreeRows
 from lit_gnn.sparse import Features, join
+from lit_gnn.sparse.block import Block
 
 USUAL_HIDE = 0.2
 SAMPLED_TREES = 64
-MOST_TREE_ROWS, MOST_TREE_CELLS = 50_000, 5 * 10**7
+MAX_TREE_ROWS, MAX_TREE_CELLS = 50_000, 5 * 10**7
 Job = tuple[Callable[[], View], Examples]  # what makes a view, and the examples to score on it
 
 
@@ -178,7 +178,7 @@ class Problem(Definition):
     def tree_rows(self) -> TreeRows:
         data, rows = self.prepared, self.prepared.parts.items("train")
         history = len(self.history_names)  # the trees then do most of the work, and may see more
-        most = max(MOST_TREE_ROWS, MOST_TREE_CELLS // max(history, 200)) if history else MOST_TREE_ROWS
+        most = max(MAX_TREE_ROWS, MAX_TREE_CELLS // max(history, 200)) if history else MAX_TREE_ROWS
         rows = rows[order_of(mix(data.keys[rows], self.split_seed + 1))[:most]]
         signal = targets.as_inputs(data.target, data.y[rows], torch.ones(len(rows), dtype=torch.bool))
         examples = self.examples_of(rows)

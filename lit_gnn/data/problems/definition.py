@@ -14,7 +14,7 @@ from torch import Tensor
 from lit_gnn import gpu
 from lit_gnn.data.columns.labels import UNKNOWN
 from lit_gnn.data.graph import Graph, Items, Source
-from lit_gnn.data.loading import cache, hosted
+from lit_gnn.data.loading import hosted
 from lit_gnn.data.past.clock import Clock
 from lit_gnn.data.past.inputs import TimedInputs
 from lit_gnn.data.prepared import STORED_CLASSES, Layout, Prepared
@@ -26,6 +26,7 @@ from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import given, in_time, splits
 from lit_gnn.data.problems.splitting.splits import Parts, Split
 from lit_gnn.errors import UserError
+from lit_gnn.saving import cache
 from lit_gnn.schema import Request, Target
 
 

@@ -14,7 +14,6 @@ from lit_gnn.data.edges import check_one_part
 from lit_gnn.data.graph import TRAIN, Graph, Items
 from lit_gnn.data.keys import find, find_sorted
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.past.amounts import amounts_of
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems.base import Job
@@ -26,10 +25,11 @@ from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import given, visible
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.tables.reading import read_table
+from lit_gnn.data.view import View
 from lit_gnn.sparse import Features, first_columns
 
 AS_SOURCE, AS_TARGET = "labels of its edges as a source", "labels of its edges as a target"
-MOST_END_FEATURES = 64  # the trees read the ends' own features where there are no more than this
+MAX_END_FEATURES = 64  # the trees read the ends' own features where there are no more than this
 
 
 def _describe_end(biases: Tensor, errors: Tensor, counts: Tensor) -> Tensor:
@@ -159,7 +159,7 @@ class EdgeProblem(PairProblem):
 
     def _end_names(self) -> list[tuple[str, str]]:
         names = self.prepared.preprocessor.feature_names()
-        return names if len(names) <= MOST_END_FEATURES else []
+        return names if len(names) <= MAX_END_FEATURES else []
 
     def tree_features(self, examples: Examples) -> Features:
         """The edge's own columns, its ends', and its history."""

@@ -12,7 +12,6 @@ from lit_gnn import gpu
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
 from lit_gnn.data.keys import text_keys
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.inputs.views import Masks
@@ -20,6 +19,7 @@ from lit_gnn.data.problems.labels import targets
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import record, splits
 from lit_gnn.data.problems.splitting.splits import Parts
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Sizes, TreeRows
 from lit_gnn.sparse import Features, Pattern, offsets

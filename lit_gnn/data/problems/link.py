@@ -17,16 +17,16 @@ from lit_gnn.data.edges import adjacency
 from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Graph
 from lit_gnn.data.keys import find, mix, order_of
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import paths
-from lit_gnn.data.problems.device_paths import MOST_WALKS, DeviceDescriber, most_walks
+from lit_gnn.data.problems.inputs import paths
+from lit_gnn.data.problems.inputs.device_paths import MAX_WALKS, DeviceDescriber, most_walks
 from lit_gnn.data.problems.labels.device_negatives import DeviceNegatives
 from lit_gnn.data.problems.labels.negatives import NegativeSampler
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import given, record, splits, visible
 from lit_gnn.data.problems.splitting.splits import Parts
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Search, Target, derive_seed
 from lit_gnn.sparse import Sparse
@@ -262,7 +262,7 @@ class LinkProblem(PairProblem):
 
     @cached_property
     def _walks_fit(self) -> bool:
-        return most_walks(self.prepared.layout, self.prepared.learnt["walk_width"]) <= MOST_WALKS
+        return most_walks(self.prepared.layout, self.prepared.learnt["walk_width"]) <= MAX_WALKS
 
     # Searching among all candidates.
 

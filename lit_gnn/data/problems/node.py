@@ -12,7 +12,6 @@ from torch import Tensor
 from lit_gnn import gpu
 from lit_gnn.data.graph import STAGES, Graph
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.problems.base import Problem
 from lit_gnn.data.problems.inputs.path_means import PathMeans, plan_paths
@@ -26,6 +25,7 @@ from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.sources.database.building import DatabaseGraph
 from lit_gnn.data.stacking import stack, stack_split
 from lit_gnn.data.tables.table import find_column
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError, suggest
 from lit_gnn.schema import Target, TreeRows
 from lit_gnn.sparse import Features, first_columns, join

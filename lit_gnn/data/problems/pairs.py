@@ -15,7 +15,6 @@ from lit_gnn.data.graph import STAGES, TRAIN, UNUSED, Column, Graph
 from lit_gnn.data.id_index import UNKNOWN_ID, IdIndex, id_columns
 from lit_gnn.data.keys import mix, pair_keys
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout
 from lit_gnn.data.problems.base import Job, Problem
 from lit_gnn.data.problems.inputs.views import Masks
@@ -23,6 +22,7 @@ from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import record, splits, visible
 from lit_gnn.data.problems.splitting.splits import Parts
 from lit_gnn.data.tables.cells import reject
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 
 

@@ -15,20 +15,20 @@ from torch import Tensor
 from lit_gnn.data.graph import TRAIN, Graph
 from lit_gnn.data.keys import order_of
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
 from lit_gnn.data.preprocessor import FeatureOptions
-from lit_gnn.data.problems.affinity import Affinity, Side
+from lit_gnn.data.problems.inputs.affinity import Affinity, Side
+from lit_gnn.data.problems.inputs.matrices import leading_axes, ones_at, values_at
 from lit_gnn.data.problems.inputs.views import Masks, WholeGraph
 from lit_gnn.data.problems.link import LinkProblem
-from lit_gnn.data.problems.matrices import leading_axes, ones_at, values_at
 from lit_gnn.data.problems.preparing.steps import Subject
+from lit_gnn.data.view import View
 from lit_gnn.schema import Slates, Target
 from lit_gnn.sparse import Features, Joined, Sparse, as_matrix, places_in_runs
 
 STEPS, TIME_SLICES = 40, 8  # of an epoch
-FEWEST_SOURCES, MOST_SOURCES = 96, 256  # of a step
-MOST_POSITIVES, DRAWN = 32, 48  # of a slate
+MIN_SOURCES, MAX_SOURCES = 96, 256  # of a step
+MAX_POSITIVES, DRAWN = 32, 48  # of a slate
 RETRIEVED, RETRIEVED_OF_MANY = 16, 50  # for a slate; among many targets, a draw seldom meets a close rival
 EDGES_PER_EPOCH = 1_000_000  # each view fits its own item-to-item models, so a large graph gets fewer views
 MANY_TARGETS = 20_000
@@ -114,7 +114,7 @@ class RecommendProblem(LinkProblem):
     def step_plan(self, batch_size: int | None) -> tuple[int, int, int]:
         """An epoch's views, the steps on each, and the sources of a step."""
         sources = len(self.prepared.layout.edges.index[0, self._trained].unique())
-        size = batch_size or min(max(math.ceil(sources / STEPS), FEWEST_SOURCES), MOST_SOURCES)
+        size = batch_size or min(max(math.ceil(sources / STEPS), MIN_SOURCES), MAX_SOURCES)
         # The Structural head has few weights, and a sample of the sources teaches it all that it can learn.
         steps = STEPS if self.request.reads_structure else max(STEPS, math.ceil(sources / size))
         views = TIME_SLICES if self._is_by_time else self.rounds
@@ -194,7 +194,7 @@ class RecommendProblem(LinkProblem):
         positives = torch.stack([slate_of[source], target])[:, slate_of[source] >= 0]
         positives = positives[:, rng.permutation(positives.size(1))]
         positives = positives[:, positives[0].argsort(stable=True)]
-        positives = positives[:, places_in_runs(positives[0]) < MOST_POSITIVES]
+        positives = positives[:, places_in_runs(positives[0]) < MAX_POSITIVES]
 
         retrieved = torch.zeros(0, dtype=torch.int64)
         if self.request.reads_structure:

@@ -12,15 +12,15 @@ from torch import Tensor
 from lit_gnn.data.graph import TEST, TRAIN, Graph
 from lit_gnn.data.keys import mix, order_of, pair_keys, text_keys
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
-from lit_gnn.data.problems import fact_paths
-from lit_gnn.data.problems.answers import Answers
-from lit_gnn.data.problems.fact_paths import FactPaths
+from lit_gnn.data.problems.inputs import fact_paths
+from lit_gnn.data.problems.inputs.fact_paths import FactPaths
+from lit_gnn.data.problems.inputs.known_facts import Answers
 from lit_gnn.data.problems.pairs import PairProblem
 from lit_gnn.data.problems.preparing.steps import Subject
 from lit_gnn.data.problems.splitting import visible
 from lit_gnn.data.problems.splitting.splits import Parts
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Shortlist, Sizes, Target
 from lit_gnn.sparse import spans

@@ -12,7 +12,7 @@ from rdkit.Chem import Descriptors
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from torch import Tensor
 
-from lit_gnn.data.loading import cache
+from lit_gnn.saving import cache
 
 ATOM_FEATURES: dict[str, Callable[[Chem.Atom], Any]] = {
     "element": Chem.Atom.GetSymbol,

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from lit_gnn.attributes import Attributes
 from lit_gnn.data.edges import edge_codes
 from lit_gnn.data.graph import NODES, STAGES, TRAIN, UNUSED, Graph, Items, NodeType
 from lit_gnn.data.sources.given_splits import labelled_pairs, node_pairs
 from lit_gnn.errors import UserError
+from lit_gnn.sparse.attributes import Attributes
 
 # Labels and splits, which no model or transform may read.
 ANSWERS = re.compile(r"y|y_.*|.*_y|.*_mask|.*label.*|.*_idx")

@@ -263,12 +263,7 @@ class Tables(Source):
         return roles.take(table, column, "the node id")
 
     def _index_graphs(
-        self,
-        nodes: Table | None,
-        ends: list[Column],
-        edge_graphs: Column | None,
-        graphs: Table | None,
-        roles: "_Roles",
+        self, nodes: Table | None, ends: list[Column], edge_graphs: Column | None, graphs: Table | None, roles: "_Roles"
     ) -> Indexed:
         node_graphs = roles.take(nodes, nodes.find("graph"), "the graph id") if nodes else None
         if (node_graphs if nodes else edge_graphs) is None:

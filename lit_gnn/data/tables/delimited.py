@@ -197,10 +197,7 @@ def _cells(
                 use_threads=False, block_size=1 << 23, skip_rows=skip, column_names=names, encoding=encoding
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=misfit,
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=misfit
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), null_values=["", *missing], strings_can_be_null=True

@@ -12,7 +12,7 @@ from lit_gnn.errors import UserError, suggest
 
 AUTO = "auto"
 NAMES = ("relation", "predicate", "rel", "relationship", "relation_type", "edge_type", "property")
-MOST_RELATIONS = 20_000
+MAX_RELATIONS = 20_000
 
 
 def find_relation(edges: Table, name: str, ends: list[Column]) -> Column:
@@ -48,9 +48,9 @@ def read_relations(column: Column, last_type: int, symmetric: bool) -> tuple[lis
     """The relations in the order of their names, and each row's."""
     text = id_text(column)
     names = text.unique().sort()
-    if len(names) > MOST_RELATIONS:
+    if len(names) > MAX_RELATIONS:
         raise UserError(
-            f"Column '{column.name}' has {len(names):,} different values, and at most {MOST_RELATIONS:,} relations can "
+            f"Column '{column.name}' has {len(names):,} different values, and at most {MAX_RELATIONS:,} relations can "
             "be learnt. Name the column of relations with --data.source.relation."
         )
     relations = [Relation(name, 0, last_type, symmetric) for name in names.to_pylist()]

@@ -16,9 +16,9 @@ from lit_gnn.data.keys import find
 from lit_gnn.data.prepared import Prepared
 from lit_gnn.sparse import Sparse, as_matrix
 
-MOST_ENTRIES = 64  # of one node's mean. A hub's would otherwise fill the row of every node that reaches it.
-MOST_NAMED = 20_000  # rows of a type that are each a feature
-MOST_PATHS = 24
+MAX_ENTRIES = 64  # of one node's mean. A hub's would otherwise fill the row of every node that reaches it.
+MAX_NAMED = 20_000  # rows of a type that are each a feature
+MAX_PATHS = 24
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,13 @@ def plan_paths(data: Prepared, entity: int) -> dict[str, Any]:
         paths += [
             [first, step] for step in _steps(data, first.end) if step.relation != first.relation or not one_to_many
         ]
-    paths, layout, named = paths[:MOST_PATHS], data.layout, dict[int, Tensor]()
+    paths, layout, named = paths[:MAX_PATHS], data.layout, dict[int, Tensor]()
     for path in paths:
         # A row that few others name, such as an order, tells nothing by its id. A venue or a product does.
         degrees = _adjacency(data, path[-1]).sum(0)
         rows = np.flatnonzero(degrees >= 5)
         if path[-1].end != entity and len(rows):
-            rows = rows[np.argsort(-degrees[rows], kind="stable")[:MOST_NAMED]]
+            rows = rows[np.argsort(-degrees[rows], kind="stable")[:MAX_NAMED]]
             named.setdefault(path[-1].end, torch.from_numpy(np.sort(rows)) + layout.starts[path[-1].end])
     return {
         "paths": [[list(vars(step).values()) for step in path] for path in paths],
@@ -112,7 +112,7 @@ class PathMeans:
             mean = _largest(self._first[step][nodes.cpu().numpy() - self.data.layout.starts[step.start]] @ x)
             length = np.sqrt((mean * mean).sum(1))
             # Among few dense columns the length is a signal, such as the size of the orders.
-            means.append(Sparse.from_scipy(_scaled(mean, length) if mean.shape[1] > MOST_ENTRIES else mean))
+            means.append(Sparse.from_scipy(_scaled(mean, length) if mean.shape[1] > MAX_ENTRIES else mean))
         return means
 
 
@@ -126,11 +126,11 @@ def _shares(adjacency: sp.csr_array) -> sp.csr_array:
 
 
 def _largest(matrix: sp.csr_array) -> sp.csr_array:
-    """Only the MOST_ENTRIES largest of each row."""
+    """Only the MAX_ENTRIES largest of each row."""
     matrix.sort_indices()
     counts = np.diff(matrix.indptr)
-    if counts.max(initial=0) > MOST_ENTRIES:
+    if counts.max(initial=0) > MAX_ENTRIES:
         order = np.lexsort((-np.abs(matrix.data), np.arange(len(counts)).repeat(counts)))
-        matrix.data[order[np.arange(matrix.nnz) - matrix.indptr[:-1].repeat(counts) >= MOST_ENTRIES]] = 0
+        matrix.data[order[np.arange(matrix.nnz) - matrix.indptr[:-1].repeat(counts) >= MAX_ENTRIES]] = 0
         matrix.eliminate_zeros()
     return matrix

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from lit_gnn.block import Block
-from lit_gnn.data.loading.neighbours import View
+from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.schema import Sizes
+from lit_gnn.sparse.block import Block
 
 if TYPE_CHECKING:
     from lit_gnn.data.problems.base import Problem

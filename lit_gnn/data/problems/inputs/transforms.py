@@ -13,12 +13,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import AddLaplacianEigenvectorPE, BaseTransform
 
-from lit_gnn.attributes import Attributes
-from lit_gnn.block import Block
 from lit_gnn.data.problems.inputs.views import Masks, Named
 from lit_gnn.data.sources.pyg import attributes_of, float_rows
 from lit_gnn.errors import UserError
 from lit_gnn.sparse import Features, Pattern, Sparse, join, parts_of
+from lit_gnn.sparse.attributes import Attributes
+from lit_gnn.sparse.block import Block
 
 Transform = Callable[[Data], Data]
 

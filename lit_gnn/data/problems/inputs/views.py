@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from lit_gnn import gpu
-from lit_gnn.block import Block
 from lit_gnn.data.loading.hosted import place
-from lit_gnn.data.loading.neighbours import View
 from lit_gnn.data.prepared import Layout, Prepared
+from lit_gnn.data.view import View
 from lit_gnn.sparse import Features, Sparse
+from lit_gnn.sparse.block import Block
 
 Named = dict[str, Tensor]
 

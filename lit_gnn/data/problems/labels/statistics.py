@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_gnn.data.problems.matrices import ones_at
+from lit_gnn.data.problems.inputs.matrices import ones_at
 
 # Rows at a time, so that a product of the adjacency with itself stays small.
 WALKS_AT_ONCE = 2 * 10**7

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lit_gnn.data.loading import cache
+from lit_gnn.saving import cache
 
 if TYPE_CHECKING:
     from lit_gnn.data.problems.definition import Definition

@@ -14,7 +14,7 @@ from lit_gnn.data.prepared import Prepared
 from lit_gnn.errors import UserError
 
 KEPT, ROUNDS, STEP = 2000, 2, 1e-4
-FEWEST_MATCHES = 3
+MIN_MATCHES = 3
 
 
 def _hash_rows(x: Any, ignored: int = 0) -> Tensor:
@@ -64,7 +64,7 @@ def _have_moved(stored: dict[str, Any], data: Prepared, by_graph: bool) -> bool:
     keys, signatures = _signatures(data, by_graph, memory["with_edges"])
     place = find(memory["keys"], keys)
     left = memory["signatures"][(place < 0) | (signatures[place] != memory["signatures"])]
-    return bool((find(left, signatures) >= 0).sum() >= FEWEST_MATCHES + 3 * memory["chance"] * len(left) * len(keys))
+    return bool((find(left, signatures) >= 0).sum() >= MIN_MATCHES + 3 * memory["chance"] * len(left) * len(keys))
 
 
 def check(stored: dict[str, Any], data: Prepared, by_graph: bool) -> None:

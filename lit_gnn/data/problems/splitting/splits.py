@@ -276,12 +276,7 @@ def supervised_share(split: Split, keys: Tensor, part: Tensor, scorable: Tensor,
 
 
 def cut_nodes(
-    split: Split,
-    usual: tuple[float, float],
-    node_keys: Tensor,
-    graph_index: Tensor | None,
-    index: Tensor,
-    seed: int,
+    split: Split, usual: tuple[float, float], node_keys: Tensor, graph_index: Tensor | None, index: Tensor, seed: int
 ) -> Tensor:
     """Each edge's part when whole graphs, or else nodes, are dealt out. Edges between parts are unused."""
     val, test = split.shares(usual)

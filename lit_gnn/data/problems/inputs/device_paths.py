@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_gnn import gpu
-from lit_gnn.block import Block
 from lit_gnn.data.keys import order_of
 from lit_gnn.data.prepared import Layout
-from lit_gnn.data.problems.pair_features import PairFeatures, least_connected_first, levels_of
+from lit_gnn.data.problems.inputs.pair_features import PairFeatures, least_connected_first, levels_of
 from lit_gnn.sparse import Pattern, Sparse, offsets
+from lit_gnn.sparse.block import Block
 
-MOST_WALKS = 2**26  # of two steps. Sorting them takes about 5 GB, and beyond that the host follows them in pieces.
+MAX_WALKS = 2**26  # of two steps. Sorting them takes about 5 GB, and beyond that the host follows them in pieces.
 UNIT = 2**36  # weights are summed as whole multiples of 1 / UNIT, which gives one result in any order
 
 

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from lit_gnn.data.problems.matrices import best_in_rows, leading_axes, ones_at, values_at
-from lit_gnn.data.problems.overlap import cuts_within_budget, overlap
+from lit_gnn.data.problems.inputs.matrices import best_in_rows, leading_axes, ones_at, values_at
+from lit_gnn.data.problems.inputs.overlap import cuts_within_budget, overlap
 from lit_gnn.index import Index
 from lit_gnn.sparse import Pattern, Sparse, pair_dot
 

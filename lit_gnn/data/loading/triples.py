@@ -12,10 +12,10 @@ from lit_gnn import gpu
 from lit_gnn.data.keys import mix, order_of
 from lit_gnn.data.loading.batcher import Batcher
 from lit_gnn.data.loading.batches import Batches, Examples
-from lit_gnn.data.loading.neighbours import View
-from lit_gnn.data.problems.answers import Answers
 from lit_gnn.data.problems.base import USUAL_HIDE
+from lit_gnn.data.problems.inputs.known_facts import Answers
 from lit_gnn.data.problems.triple import TripleProblem
+from lit_gnn.data.view import View
 from lit_gnn.schema import Batch, Facts, derive_seed
 from lit_gnn.sparse import Pattern
 

@@ -11,17 +11,17 @@ import torch.nn.functional as F
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from lit_gnn.block import Block
 from lit_gnn.data.keys import order_of
-from lit_gnn.data.problems.overlap import ENTRIES_AT_ONCE, by_dense_rows, cuts_within_budget, overlap
-from lit_gnn.data.problems.pair_features import Level, PairFeatures, least_connected_first, levels_of
+from lit_gnn.data.problems.inputs.overlap import ENTRIES_AT_ONCE, by_dense_rows, cuts_within_budget, overlap
+from lit_gnn.data.problems.inputs.pair_features import PairFeatures, Spread, least_connected_first, levels_of
 from lit_gnn.sparse import Features, Pattern, Sparse
+from lit_gnn.sparse.block import Block
 
 PAIRS_AT_ONCE = 2**16
 DENSE_PROFILE, PROFILE_WIDTH = 15_000_000, 128
 WALK_BUDGET = 4_000_000
 SEARCHED_PAIRS = 16  # of one source
-MOST_KEPT = 250_000  # nodes whose two-step paths fit in memory together
+MAX_KEPT = 250_000  # nodes whose two-step paths fit in memory together
 
 
 def walk_width(degree: Tensor) -> int:
@@ -87,7 +87,7 @@ class _Surroundings(NamedTuple):
 
     one: Any  # the weights of paths of one step
     two: Any
-    levels: list[Level]  # the features, spread along those paths
+    levels: list[Spread]  # the features, spread along those paths
 
 
 class PairDescriber(PairFeatures):
@@ -176,7 +176,7 @@ class PairDescriber(PairFeatures):
             nodes, local = pairs.unique(return_inverse=True)
             self._described += len(nodes)
             # Once the pieces have cost half as much as the whole graph would, that is done and kept.
-            if count < min(2 * self._described, MOST_KEPT) and not self.bipartite and self._two_steps_fit:
+            if count < min(2 * self._described, MAX_KEPT) and not self.bipartite and self._two_steps_fit:
                 self._of_all = self._surroundings(torch.arange(count))
         local = local if self._of_all is None else pairs
         sources, a = local[0].unique(return_inverse=True) if self.bipartite else (None, local[0])

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from lit_gnn import gpu
-from lit_gnn.attributes import Attributes
-from lit_gnn.relational import Relational
 from lit_gnn.sparse import Features, Pattern, Sparse
+from lit_gnn.sparse.attributes import Attributes
+from lit_gnn.sparse.relational import Relational
 
 
 @dataclass(eq=False)

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from lit_gnn.data.keys import find_sorted, mix, order_of
-from lit_gnn.data.problems.answers import Answers
+from lit_gnn.data.problems.inputs.known_facts import Answers
 from lit_gnn.index import largest
 from lit_gnn.schema import Shortlist
 from lit_gnn.sparse import Pattern
 
 WIDEST = 8000  # a path goes on while a random walk takes it once in this many times, so no step has more
 QUESTIONS_AT_ONCE = 128
-MOST_WALKS = 30_000_000  # that the rules are counted on
+MAX_WALKS = 30_000_000  # that the rules are counted on
 DOUBT = 5  # misses that every rule starts with
 LISTED = 64
 BONUS = 4  # on the score of a node that paths point to, in choosing the shortlist
@@ -77,7 +77,7 @@ class FactPaths:
             # Each answer is hidden in turn. A wrong path is a miss each time, unless it starts with the hidden fact.
             misses = ~is_answer * (answers.counts[walks.question] - walks.starts_alike.long())
             tallies.append(_sum_by(walks.rule, torch.stack([hits, hits + misses, (hits + misses) * walks.share], 1)))
-            if (walked := walked + len(walks.end)) > MOST_WALKS:
+            if (walked := walked + len(walks.end)) > MAX_WALKS:
                 break
         rules, counts = _sum_by(*map(torch.cat, zip(*tallies, strict=True)))
         rules, counts = rules[counts[:, 0] > 0], counts[counts[:, 0] > 0]

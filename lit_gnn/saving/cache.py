@@ -38,7 +38,7 @@ def key(files: list[Path], settings: list[Any]) -> str:
     marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino) for name, stat in stats]
     classes = [base for setting in settings if isinstance(setting, type) for base in setting.__mro__]
     modules = {getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes}
-    code_files = {*Path(__file__).parents[2].rglob("*.py"), *map(Path, filter(None, modules))}
+    code_files = {*Path(__file__).parents[1].rglob("*.py"), *map(Path, filter(None, modules))}
     code = [file.read_bytes() for file in sorted(code_files) if file.is_file()]
     return hashlib.sha256(repr((marks, settings)).encode() + b"".join(code)).hexdigest()[:32]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_gnn import gpu
 from lit_gnn.sparse import Features, Pattern, Sparse, offsets
 
-LEAST_TILE, MOST_TILE = 8, 1024  # rows that share one weight in a batched product
+MIN_TILE, MAX_TILE = 8, 1024  # rows that share one weight in a batched product
 FEW_CHANNELS = 16  # up to this many, a GPU does better with one plain product, whose shape is fixed
 
 
@@ -59,7 +59,7 @@ class Relational:
         # Counting would wait for a GPU, so there the tiles are as many as the sums could need at most.
         is_bounded = gpu.is_fast(group.device)
         sums = min(len(group), exists.numel()) if is_bounded else int(sizes.sum())
-        tile = min(max(sums // (8 * self.channels), LEAST_TILE), MOST_TILE)
+        tile = min(max(sums // (8 * self.channels), MIN_TILE), MAX_TILE)
         tiles = (sizes + tile - 1) // tile
         total = sums // tile + self.channels if is_bounded else max(int(tiles.sum()), 1)
         tiles[-1] += total - tiles.sum()

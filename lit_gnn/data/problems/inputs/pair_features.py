@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_gnn.sparse import pair_dot
 
-Level = tuple[Tensor, Tensor]  # a row of features for each node, and the rows' lengths
+Spread = tuple[Tensor, Tensor]  # a row of features for each node, and the rows' lengths
 
 
 def least_connected_first(degree: Tensor, by_key: Tensor) -> Tensor:
@@ -18,7 +18,7 @@ def least_connected_first(degree: Tensor, by_key: Tensor) -> Tensor:
     return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
 
 
-def levels_of(own: Tensor, degree: Tensor, one_step: Tensor, two_steps: Tensor | None) -> list[Level]:
+def levels_of(own: Tensor, degree: Tensor, one_step: Tensor, two_steps: Tensor | None) -> list[Spread]:
     """Features as they are, and spread over one and two steps. Takes the memory of the steps' sums."""
     near = one_step.addcmul_(own, (1 / (degree + 1)).unsqueeze(1))
     far = near if two_steps is None else two_steps.add_(near)
@@ -84,7 +84,7 @@ class PairFeatures(ABC):
             columns += [one_way[end].log1p() / 2 for one_way in in_and_out for end in (u, v)]
         return columns
 
-    def _similarities(self, levels: list[Level], pairs: Tensor) -> list[Tensor]:
+    def _similarities(self, levels: list[Spread], pairs: Tensor) -> list[Tensor]:
         """Cosines between the ends' features. Here `pairs` holds rows of the levels."""
 
         def cosine(i: int, j: int) -> Tensor:
