@@ -10,6 +10,7 @@ model:
       class_path: lit_gnn.nn.ComplEx
       init_args:
         penalty: 0.1
+        relation_loss: 0.5
     optimizer: adagrad
     lr: 0.3
 data:
@@ -28,3 +29,4 @@ data:
 trainer:
   max_epochs: 12
   check_val_every_n_epoch: 2
+average: 0.98
