@@ -12,7 +12,7 @@ import lit_gnn
 from lit_gnn.data import FromPyG, NodeData
 from lit_gnn.data.edges import adjacency
 from lit_gnn.data.loading.batches import Examples
-from lit_gnn.data.problems.inputs import views
+from lit_gnn.data.problems.inputs.sizes import degree_counts
 from lit_gnn.data.view import View
 from lit_gnn.errors import UserError
 from lit_gnn.nn import Stack
@@ -51,7 +51,7 @@ def test_each_of_pygs_layers_trains_or_says_why_not(name):
     block = Block(Sparse(adjacency(data.edge_index, 30, False, False)[0]), edge_attr=torch.rand(data.num_edges, 2))
     block.attributes = Attributes({"pos": torch.randn(30, 3), "normal": torch.randn(30, 3)})
     sizes = Sizes(5, Target("regression", "y"), edge_features=2, attributes=block.attributes.forms())
-    sizes.degrees = views.degree_counts(block, None)
+    sizes.degrees = degree_counts(block, None)
     encoder = Stack(name, [8, 16], residual=True)
     if name in REFUSED:
         with pytest.raises(UserError, match=REFUSED[name]):

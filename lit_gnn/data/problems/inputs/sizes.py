@@ -32,7 +32,7 @@ def sizes_of(problem: "Problem") -> Sizes:
         typed=data.preprocessor.typed,
         own_features=_own_width(problem),
         attributes=_attribute_forms(view),
-        degrees=_degree_counts(view.block, trained),
+        degrees=degree_counts(view.block, trained),
     )
 
 
@@ -55,7 +55,7 @@ def _own_width(problem: "Problem") -> int:
     return view.x.shape[1] - sum(x.size(1) for x in view.derived.values()) - _learned_ids(problem)
 
 
-def _degree_counts(block: Block, nodes: Tensor | None) -> list[list[int]]:
+def degree_counts(block: Block, nodes: Tensor | None) -> list[list[int]]:
     """Each in-degree among these nodes, and how many have it."""
     degrees = block.edges.pattern.counts.cpu()
     counts = torch.bincount(degrees if nodes is None else degrees[nodes])
