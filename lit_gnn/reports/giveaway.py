@@ -143,9 +143,11 @@ def giveaways(problem: Problem) -> list[str]:
             warnings.filterwarnings("ignore", "The number of unique classes")
             guess = tree.set_params(random_state=0).fit(column[::2], fit).predict(column[1::2])
         if np.any(telling & (error(guess.reshape(held.shape)) <= LEFT_OVER * plain)):
+            is_molecular = prepared.layout.compounds is not None
+            remedy = "drop it from --data.source.columns" if is_molecular else f"add --data.source.ignore '[{name}]'"
             found.append(
                 f"The column '{name}' alone predicts '{target.name}' almost perfectly. If it is not known before the "
-                f"target is, the scores mean nothing: leave it out with --data.source.ignore '[{name}]'."
+                f"target is, the scores mean nothing: {remedy}."
             )
     return found
 
