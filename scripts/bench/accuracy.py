@@ -19,13 +19,14 @@ def evaluate(flags: str, metric: str | None = None) -> tuple[str, float]:
 
 
 def best(args: Namespace) -> None:
-    """Each *_best config over 10 seeds or folds, and the node configs over 5 random splits too."""
+    """Each *_best config over 10 seeds, or 10 folds and 3 seeds, and the node configs over 5 random splits too."""
     header("Accuracy", "config", "test", "seconds a run")
     graphs = ("cora", "citeseer", "pubmed")
     runs = {f"{task}/{name}_best": "" for task in ("node", "link") for name in graphs}
     runs |= {f"node/{name}_best --data.split.kind random": "--seeds 5" for name in graphs}
     runs |= {
-        f"graph/{name}_best": f"--data.split.file {DATASETS}/folds/{file}_splits.json" for name, file in FOLDS.items()
+        f"graph/{name}_best": f"--seeds 3 --data.split.file {DATASETS}/folds/{file}_splits.json"
+        for name, file in FOLDS.items()
     }
     for config, flags in runs.items():
         if is_wanted(args, config, flags):
