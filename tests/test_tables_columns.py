@@ -225,6 +225,16 @@ def test_numbers_that_name_things_are_categories(name, kind):
         assert fit_columns(table(**{name: cells}), None)[0].type == kind
 
 
+def test_a_categorys_letter_case_matters_in_short_codes_only():
+    clean, typed = ["Red", "Blue", "Red", "Co", "CO"] * 60, ["Red", "Blue", "Red", "Co", "CO"] * 60
+    typed[:3], typed[5:7] = ["RED", "blue", "red"], ["red", "BLUE"]
+    encoders = fit_columns(table(c=typed), None)
+    assert encoders[0].values == ["Blue", "CO", "Co", "Red"]
+    expected = encode(fit_columns(table(c=clean), None), table(c=clean))
+    assert_array_equal(encode(encoders, table(c=typed)), expected)
+    assert_array_equal(encode(encoders, table(c=typed[:9])), expected[:9])
+
+
 def test_numbers_among_codes_are_categories():
     assert (
         fit_columns(table(c=["738", "320", "CR2", "777", "319", "320 738", "E90 320"] * 4), None)[0].type == "category"

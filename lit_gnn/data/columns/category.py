@@ -13,6 +13,7 @@ from lit_gnn.data.graph import Column
 from lit_gnn.data.tables.cells import as_text, composed, is_list, substitute
 
 MAX_CATEGORIES = 1000
+MAX_CASED_LENGTH = 2  # in so short a code, such as Co or mW, letter case may be all that tells two apart
 MAX_COMMONEST, COMMON_SHARE = 8, 0.02
 
 
@@ -26,8 +27,7 @@ class Category(Vocabulary):
     @classmethod
     def fit(cls, column: Column, whole: Column) -> "Category":
         text = _text(column, "NFKC")
-        counted = pc.value_counts(text.drop_null())
-        names, counts = counted.field("values"), counted.field("counts").to_numpy()
+        names, counts = _count_in_any_case(text.drop_null())
         if not len(names):
             raise Useless("it is empty")
         # A declared one stays: molecules with single bonds alone would have no edge features, which GINE needs.
@@ -45,6 +45,17 @@ class Category(Vocabulary):
         known = places >= 0
         starts = np.concatenate([[0], known.cumsum()]).astype(np.int32)
         return sp.csr_array((np.ones(starts[-1], np.float32), places[known], starts), (len(places), self.width))
+
+
+def _count_in_any_case(text: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """Each value's commonest spelling, and the rows of all its spellings. The others match it when they are encoded."""
+    counted = pc.value_counts(text)
+    names = counted.field("values")
+    folded = pc.if_else(pc.greater(pc.utf8_length(names), MAX_CASED_LENGTH), pc.utf8_lower(names), names)
+    spellings = pa.table({"folded": folded, "name": names, "count": counted.field("counts")})
+    spellings = spellings.sort_by([("count", "descending"), ("name", "ascending")])
+    merged = spellings.group_by("folded", use_threads=False).aggregate([("name", "first"), ("count", "sum")])
+    return merged["name_first"].combine_chunks(), merged["count_sum"].to_numpy()
 
 
 def _text(column: Column, form: str) -> pa.ChunkedArray:
