@@ -14,6 +14,7 @@ MIN_MULTIPLICATIONS = 2**22  # below this, the extra calls cost more than oneDNN
 # oneDNN takes a millisecond to build its kernel for a shape. So where shapes vary, it gets a multiple of this many
 # rows, which batches of unequal sizes have in common, and MKL gets the rest.
 ROW_STEP = 128
+WORTH_A_KERNEL = 2**31  # multiplications, which take ten times as long as that
 
 _shapes_last = ContextVar("shapes_last", default=False)
 
@@ -51,9 +52,9 @@ def onednn_is_faster() -> bool:
 
 def suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        x.numel() * weight.size(0) >= MIN_MULTIPLICATIONS
+        (multiplications := x.numel() * weight.size(0)) >= MIN_MULTIPLICATIONS
         and x.dim() == 2
-        and x.size(0) >= 4 * ROW_STEP
+        and (x.size(0) >= 4 * ROW_STEP or multiplications >= WORTH_A_KERNEL)
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")  # bf16 products are oneDNN's already
@@ -65,7 +66,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | None, 
     """x @ weight.T + bias, added to `out` if that is given. MKL multiplies the last `rest` rows."""
     if out is None and not rest:  # this kernel adds the bias as it writes
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-    beta, matrix = int(out is not None), weight.t().contiguous()
+    beta = int(out is not None)
+    matrix = weight.t().contiguous() if 8 * weight.size(0) <= x.size(0) else weight.t()  # a small copy pays
     out = x.new_empty(x.size(0), weight.size(0)) if out is None else out
     if rest:
         _add_product(out[:-rest], x[:-rest], matrix, beta)
@@ -94,7 +96,8 @@ class OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, out: Tensor | None, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.rest = 0 if _shapes_last.get() else x.size(0) % ROW_STEP
+        takes_all_rows = _shapes_last.get() or x.numel() * weight.size(0) >= WORTH_A_KERNEL
+        ctx.rest = 0 if takes_all_rows else x.size(0) % ROW_STEP
         if out is not None:
             ctx.mark_dirty(out)
         return _linear(x, weight, bias, out, ctx.rest)

@@ -136,7 +136,9 @@ class TripleTask(Task):
         if (facts := batch.facts) is None:
             return super().predict_step(batch, index)
         scores = self._scores(batch)
-        totals, items = scores.double().logsumexp(1), batch.items.to(scores.device)
+        # The logarithm of each row's sum. torch's own logsumexp takes several times as long as its softmax.
+        totals = scores.amax(1).double() - scores.log_softmax(1).amax(1)
+        items = batch.items.to(scores.device)
         if facts.top_k is None:
             found = {"items": items, "scores": (scores.gather(1, batch.query[1:].t()).squeeze(1) - totals).exp()}
             if facts.answers is not None:
