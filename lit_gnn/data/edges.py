@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,10 +30,6 @@ def pair_codes(index: Tensor, num_nodes: int, directed: bool) -> Tensor:
     if directed:
         return second.add(first, alpha=num_nodes)
     return first.minimum(second).mul_(num_nodes).add_(first.maximum(second))
-
-
-def edge_codes(index: Tensor, num_nodes: int, directed: bool) -> np.ndarray:
-    return pair_codes(index, num_nodes, directed).numpy()
 
 
 def every_row(graph: Graph) -> Edges:
@@ -85,7 +80,7 @@ def is_mirrored(index: Tensor, num_nodes: int, y: Tensor) -> bool:
     rows = (index[0] != index[1]).nonzero().squeeze(1)
     if len(rows := rows[:: len(rows) // 2000 + 1]) < 20:
         return False
-    reverse = find(*(torch.from_numpy(edge_codes(pairs, num_nodes, True)) for pairs in (index[:, rows].flip(0), index)))
+    reverse = find(*(pair_codes(pairs, num_nodes, True) for pairs in (index[:, rows].flip(0), index)))
     known = ~y[rows].isnan() & ~y[reverse].isnan() if y.is_floating_point() else (y[rows] >= 0) & (y[reverse] >= 0)
     alike = (reverse >= 0) & ((y[rows] == y[reverse]) | ~known).view(len(rows), -1).all(1)
     return float(alike.float().mean()) >= 0.98

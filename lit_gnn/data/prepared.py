@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lit_gnn.data.edges import Edges, edge_codes
+from lit_gnn.data.edges import Edges, pair_codes
 from lit_gnn.data.encoding import TableEncoder
 from lit_gnn.data.graph import SIDES, Compounds, Graph, Pairs, Relation
 from lit_gnn.data.keys import Texts, node_keys, text_keys
@@ -105,7 +105,7 @@ class Layout:
 
     def codes(self, pairs: Tensor | None = None) -> Tensor:
         """One number for each of these pairs, or each edge; the same for both orders if undirected."""
-        return torch.from_numpy(edge_codes(self.edges.index if pairs is None else pairs, self.num_nodes, self.directed))
+        return pair_codes(self.edges.index if pairs is None else pairs, self.num_nodes, self.directed)
 
     @property
     def type_column(self) -> str:

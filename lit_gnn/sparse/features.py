@@ -85,7 +85,7 @@ def parts_of(x: Features) -> list[Tensor | Sparse]:
 
 def join(*matrices: Features) -> Features:
     """The matrices side by side, in the simplest form that holds them."""
-    parts = [part for m in matrices for part in (m.parts if isinstance(m, Joined) else [m])]
+    parts = [part for matrix in matrices for part in parts_of(matrix)]
     if isinstance(matrices[0], Hosted):
         return Hosted(parts, matrices[0].device)
     merged: list[Tensor | Sparse] = []

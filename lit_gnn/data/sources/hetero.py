@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from lit_gnn.data.edges import edge_codes
+from lit_gnn.data.edges import pair_codes
 from lit_gnn.data.graph import Graph, Items, NodeType, Pairs, Relation
 from lit_gnn.data.sources.given_splits import labelled_pairs
 from lit_gnn.data.sources.pyg import as_features, node_items, numbered
@@ -29,7 +29,9 @@ class _EdgeType:
     def mirrors(self, other: "_EdgeType", num_nodes: int) -> bool:
         if (self.source, self.target) != (other.target, other.source):
             return False
-        forth, back = (np.sort(edge_codes(pairs, num_nodes, True)) for pairs in (self.index, other.index.flip(0)))
+        forth, back = (
+            np.sort(pair_codes(pairs, num_nodes, True).numpy()) for pairs in (self.index, other.index.flip(0))
+        )
         return np.array_equal(forth, back)
 
 

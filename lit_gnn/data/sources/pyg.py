@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from lit_gnn.data.edges import edge_codes
+from lit_gnn.data.edges import pair_codes
 from lit_gnn.data.graph import NODES, STAGES, TRAIN, UNUSED, Graph, Items, NodeType
 from lit_gnn.data.sources.given_splits import labelled_pairs, node_pairs
 from lit_gnn.errors import UserError
@@ -30,7 +30,7 @@ def numbered(count: int) -> pa.Array:
 
 def one_way(index: Tensor, num_nodes: int) -> tuple[Tensor, bool]:
     """The columns to keep, and whether the graph is directed. PyG lists an undirected edge both ways."""
-    forth, back = (np.sort(edge_codes(pairs, num_nodes, True)) for pairs in (index, index.flip(0)))
+    forth, back = (np.sort(pair_codes(pairs, num_nodes, True).numpy()) for pairs in (index, index.flip(0)))
     directed = not np.array_equal(forth, back)
     return ((index[0] <= index[1]) | directed).nonzero().squeeze(1), directed
 
@@ -98,7 +98,9 @@ def _differing_by_direction(values: dict[str, Tensor], index: Tensor, num_nodes:
     """The names of the edges' values that change with direction, in a graph whose edges all stand both ways."""
     if not values:
         return []
-    forth, back = (edge_codes(pairs, num_nodes, True).argsort(kind="stable") for pairs in (index, index.flip(0)))
+    forth, back = (
+        pair_codes(pairs, num_nodes, True).numpy().argsort(kind="stable") for pairs in (index, index.flip(0))
+    )
     return [
         name
         for name, value in values.items()

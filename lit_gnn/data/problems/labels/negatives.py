@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_gnn.data.edges import edge_codes
+from lit_gnn.data.edges import pair_codes
 from lit_gnn.errors import UserError
 from lit_gnn.sparse import spans
 
@@ -46,7 +46,8 @@ class NegativeSampler:
         inside[nodes] = True
         first, second = avoid.numpy()
         relevant = inside[first] & inside[second] & (first != second)
-        codes = np.sort(edge_codes(avoid, num_nodes, directed)[relevant])  # np.unique would hash, 50 times slower
+        # np.unique would hash, 50 times slower.
+        codes = np.sort(pair_codes(avoid, num_nodes, directed).numpy()[relevant])
         self.codes = codes[np.diff(codes, prepend=-1) > 0]
         # Most draws miss this table, and so skip the binary search.
         self.maybe = np.zeros(8 * len(self.codes) + 1, bool)
@@ -57,7 +58,7 @@ class NegativeSampler:
         self.free = pairs - len(self.codes)
 
     def _codes(self, pairs: np.ndarray) -> np.ndarray:
-        return edge_codes(torch.from_numpy(pairs), self.num_nodes, self.directed)
+        return pair_codes(torch.from_numpy(pairs), self.num_nodes, self.directed).numpy()
 
     def _unfit(self, pairs: np.ndarray) -> np.ndarray:
         codes, unfit = self._codes(pairs), pairs[0] == pairs[1]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_gnn.data.edges import edge_codes
+from lit_gnn.data.edges import pair_codes
 from lit_gnn.data.graph import STAGES, TEST, TRAIN, UNUSED, VAL, Column, Graph, Items, Pairs
 from lit_gnn.data.keys import pair_keys
 from lit_gnn.data.prepared import Layout
@@ -87,7 +87,7 @@ def for_edge_labels(graph: Graph) -> Graph:
         return graph
     pairs, count, kept = graph.pairs, graph.edge_index.size(1), torch.ones(len(graph.pairs.y), dtype=torch.bool)
     if pairs.split is not None:  # RandomLinkSplit may draw one negative for two parts: the later one keeps it
-        codes = torch.from_numpy(edge_codes(pairs.index, graph.num_nodes, graph.directed))
+        codes = pair_codes(pairs.index, graph.num_nodes, graph.directed)
         kept = splits.first_in_time(codes, -pairs.split)
     graph, y = _with_pairs(graph, kept), pairs.y[kept]
     y = y.double() if y.is_floating_point() or (y < 0).any() else y.long()
